@@ -1,0 +1,26 @@
+cmake_minimum_required(VERSION 3.22)
+project(hutch VERSION 0.1.0 LANGUAGES C)
+
+option(HUTCH_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(HUTCH_WERROR "Treat warnings as errors" OFF)
+option(HUTCH_TESTS "Build the C unit tests (needs cmocka)" OFF)
+
+include(cmake/flags.cmake)
+include(cmake/layout.cmake)
+
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(CAP REQUIRED IMPORTED_TARGET libcap)
+pkg_check_modules(CJSON REQUIRED IMPORTED_TARGET libcjson)
+pkg_check_modules(MNL REQUIRED IMPORTED_TARGET libmnl)
+pkg_check_modules(SECCOMP REQUIRED IMPORTED_TARGET libseccomp)
+
+foreach(folder base cgroup policies netns rootfs exec sandbox cli)
+  if(EXISTS ${CMAKE_SOURCE_DIR}/${folder}/CMakeLists.txt)
+    add_subdirectory(${folder})
+  endif()
+endforeach()
+
+if(HUTCH_TESTS)
+  enable_testing()
+  add_subdirectory(tests/unit)
+endif()

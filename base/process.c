@@ -1,0 +1,85 @@
+/* The calling process and its children. */
+#include "base/base.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/random.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+char *installed_path(const char *relative)
+{
+    char prefix[PATH_MAX];
+    ssize_t length = readlink("/proc/self/exe", prefix, sizeof(prefix) - 1);
+    prefix[length < 0 ? 0 : length] = '\0';
+
+    /* This program is PREFIX/bin/NAME or PREFIX/libexec/hutch/NAME. */
+    static const char helpers[] = "/libexec/hutch";
+    char *end = strrchr(prefix, '/');
+    if (end) {
+        *end = '\0';
+        bool is_helper = (size_t)(end - prefix) >= strlen(helpers) &&
+                         strcmp(end - strlen(helpers), helpers) == 0;
+        end = is_helper ? end - strlen(helpers) : strrchr(prefix, '/');
+    }
+    return xasprintf("%.*s/%s", end ? (int)(end - prefix) : 0, prefix, relative);
+}
+
+int close_other_fds(const int *keep, size_t count)
+{
+    for (unsigned first = STDERR_FILENO + 1;;) {
+        unsigned next_kept = UINT_MAX;
+        for (size_t i = 0; i < count; i++)
+            if (keep[i] >= (int)first && (unsigned)keep[i] < next_kept)
+                next_kept = (unsigned)keep[i];
+        if (next_kept > first && close_range(first, next_kept - 1, 0) < 0)
+            return -1;
+        if (next_kept == UINT_MAX)
+            return 0;
+        first = next_kept + 1;
+    }
+}
+
+void reset_signals(void)
+{
+    for (int number = 1; number < NSIG; number++)
+        signal(number, SIG_DFL);
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+}
+
+int exit_code_of(int wait_status)
+{
+    return WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
+}
+
+int wait_for_child(pid_t pid)
+{
+    int status = 0;
+    return TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) < 0 ? -1 : exit_code_of(status);
+}
+
+int pidfd_of(pid_t pid)
+{
+    return (int)syscall(SYS_pidfd_open, pid, 0);
+}
+
+int pidfd_signal(int pidfd, int signal)
+{
+    return (int)syscall(SYS_pidfd_send_signal, pidfd, signal, NULL, 0);
+}
+
+uint64_t random_number(void)
+{
+    uint64_t number = 0;
+    if (TEMP_FAILURE_RETRY(getrandom(&number, sizeof(number), 0)) < 0) {
+        notice("cannot get random bytes: %s", strerror(errno));
+        _exit(EXIT_HUTCH_ERROR);
+    }
+    return number;
+}
