@@ -1,0 +1,71 @@
+/* What a sandbox sees on disk. */
+#pragma once
+
+#include "rootfs/store.h"
+
+#define MAX_VOLUMES 128
+
+/* In a sandbox's folder: the writable layer of its root, and of the overlay volume with index N. */
+#define SANDBOX_UPPER "upper"
+#define SANDBOX_VOLUME_UPPER "upper-%zu"
+/* In the same folder: the only layer of the image "host". */
+#define SANDBOX_HOST_LAYER "host"
+/* In the store: mount points and small files, laid over every image. */
+#define STORE_SKELETON "skeleton-1"
+
+enum volume_mode {
+    VOLUME_RW,
+    VOLUME_RO,
+    VOLUME_OVERLAY
+};
+
+/* Every target is absolute and clean: no ".", ".." or doubled or trailing slash, and not "/". */
+struct volume {
+    char *source; /* absolute */
+    char *target;
+    enum volume_mode mode;
+};
+
+struct tmpfs {
+    char *target;
+    uint64_t size; /* 0: the kernel's default */
+    mode_t mode;
+    bool noexec, read_only;
+};
+
+struct device {
+    char *source; /* absolute */
+    char *target;
+};
+
+struct mounts_spec {
+    struct volume *volumes;
+    size_t volume_count;
+    struct tmpfs *tmpfs;
+    size_t tmpfs_count;
+    struct device *devices;
+    size_t device_count;
+    uint64_t shm_size;
+    bool read_only;
+};
+
+/* Everything that one start's mounts are made from. */
+struct mount_plan {
+    const struct store *store;
+    const struct mounts_spec *spec;
+    const char *folder;           /* the sandbox's, absolute */
+    const struct strings *layers; /* lowest first; empty for the image "host" */
+    const char *hostname;
+    bool host_network;
+    bool throwaway;
+    int idmapped[MAX_VOLUMES]; /* under IDS_SHIFTED, each volume as a detached mount */
+};
+
+/* Supervisor, before the sandbox exists: makes the folders and detaches the volumes. */
+int mounts_prepare(struct mount_plan *plan, int folder, struct error *error);
+/* Supervisor, once the id map of `pid` is written: maps the detached volumes with it. */
+int mounts_idmap(const struct mount_plan *plan, pid_t pid, struct error *error);
+void mounts_release(struct mount_plan *plan);
+/* First process, in its new namespaces: becomes their root, builds the tree, and makes it the
+ * working directory, ready for pivot_root. */
+int mounts_build(const struct mount_plan *plan, struct error *error);

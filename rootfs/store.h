@@ -1,0 +1,83 @@
+/* The store: the folder that holds a user's images and sandboxes. See docs/store.md. */
+#pragma once
+
+#include "base/base.h"
+
+/* ---- ids.c: who the sandbox's users are on the host ---- */
+
+/* Every mode but IDS_SINGLE maps exactly the ids below this. */
+#define ID_COUNT 65536
+
+enum id_mode {
+    IDS_SINGLE,    /* root is the caller, and there is no other id */
+    IDS_RANGE,     /* root is the caller; 1 and up come from the caller's subordinate range */
+    IDS_SHIFTED,   /* the caller is the host's root; all ids come from an unprivileged range */
+    IDS_SAME_ROOT, /* the caller is a root that cannot idmap mounts; ids map to themselves */
+};
+
+struct id_map {
+    enum id_mode mode;
+    uid_t root_uid; /* the host's ids for id 0 inside */
+    gid_t root_gid;
+    uid_t other_uids; /* the host's ids for id 1 inside; the rest follow */
+    gid_t other_gids;
+};
+
+/* "single", "range", "shifted" or "same-root" */
+const char *id_mode_name(enum id_mode mode);
+/* Run by the parent of `pid`, which waits in a new user namespace. */
+int id_map_write(const struct id_map *map, pid_t pid, struct error *error);
+/* Run by that child afterwards: takes id 0, and drops the caller's groups where it may. */
+int id_map_become_root(const struct id_map *map, struct error *error);
+/* Moves the calling process (one thread) to a new user namespace with the map, as its root.
+ * Under IDS_SHIFTED it then cannot pass the store's top folder: open descriptors first. */
+int id_map_enter(const struct id_map *map, struct error *error);
+
+/* ---- store.c ---- */
+
+#define STORE_LAYERS "layers"
+#define STORE_SANDBOXES "sandboxes"
+
+struct store {
+    char *path; /* absolute, with no symbolic link */
+    int fd;
+    struct id_map ids;
+};
+
+/* Opens $HUTCH_HOME, making it on first use. */
+int store_open(struct store *store, struct error *error);
+void store_close(struct store *store);
+/* Removes work folders whose maker died. Cheap when there are none. */
+void store_sweep(const struct store *store);
+/* Images and sandboxes have names of letters, digits and "_.-"; images may also use ":/@". */
+int check_name(const char *what, const char *name, const char *also_allowed, struct error *error);
+
+/* ---- remove.c ---- */
+
+/* Removes a tree that a sandbox may have filled: any depth, owner or mode. It follows no link and
+ * enters no mount. A missing tree is no error. */
+int store_remove_tree(const struct store *store, int dir, const char *name, struct error *error);
+
+/* ---- images.c ---- */
+
+#define IMAGE_DEFAULT "debian"
+#define IMAGE_HOST "host" /* made up at each start; has no layer in the store */
+
+/* A sandbox keeps the layers that its record, sandboxes/NAME/sandbox.json, lists in "layers". */
+#define SANDBOX_RECORD "sandbox.json"
+
+struct image {
+    struct strings layers; /* names of folders in STORE_LAYERS, lowest first */
+};
+
+/* Takes a shared lock on the set of images, which keeps every layer in place until the returned
+ * descriptor is closed. Hold it from image_find until the sandbox's record is written. */
+int images_hold(const struct store *store, struct error *error);
+/* A missing image is an error of kind "not_found" that names the fix. */
+int image_find(const struct store *store, const char *name, struct image *image,
+               struct error *error);
+void image_free(struct image *image);
+/* Runs hutch-image to make IMAGE_DEFAULT unless it exists by then. Progress goes to stderr. */
+int image_bootstrap_default(const struct store *store, struct error *error);
+/* Removes the layers that no image and no sandbox uses. */
+int images_collect_layers(const struct store *store, struct error *error);

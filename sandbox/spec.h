@@ -1,0 +1,60 @@
+/* The one value that describes a sandbox, and the options that produce it.
+ *
+ * Flags and policy files both give a JSON object of options. options_resolve merges them into one
+ * that stands alone; that is what a sandbox stores, and what spec_parse reads. */
+#pragma once
+
+#include "base/json.h"
+#include "cgroup/cgroup.h"
+#include "policies/policies.h"
+#include "rootfs/mounts.h"
+
+enum flag_kind {
+    FLAG_SWITCH, /* takes no value; becomes true (or false, given as --name=false) */
+    FLAG_VALUE,  /* becomes a string; the last one wins */
+    FLAG_LIST,   /* may be repeated; becomes an array of strings */
+};
+
+/* A command-line flag. Its key in JSON is its name with "_" for "-". */
+struct flag {
+    const char *name;
+    char letter; /* or 0 */
+    enum flag_kind kind;
+    const char *value; /* for the help: "SIZE" */
+    const char *help;
+};
+
+/* The flags that describe a sandbox; NULL past the last. */
+const struct flag *sandbox_flag(size_t index);
+
+enum network_mode {
+    NET_NONE,
+    NET_HOST
+};
+
+/* Strings are NULL when not given, but for image and policy. */
+struct spec {
+    cJSON *options; /* what it was parsed from */
+    char *name;
+    char *policy;
+    char *image;
+    char *hostname;
+    char *workdir; /* absolute */
+    char *user;    /* NAME|UID[:GROUP|GID], looked up inside */
+    char *entrypoint;
+    struct strings env; /* NAME=VALUE */
+    enum network_mode network;
+    bool network_chosen; /* by a flag or a policy, not by default */
+    double timeout;      /* seconds for the whole sandbox; 0 for none */
+    struct limits limits;
+    struct mounts_spec mounts;
+    struct lockdown_spec lockdown;
+};
+
+/* Lays the flags over their policy and its parents. The result depends on no file, directory or
+ * variable of the caller: paths are absolute, and env files and seccomp profiles are read in. */
+cJSON *options_resolve(const cJSON *flags, struct error *error);
+/* Checks every option. The spec keeps its own copy of them. */
+int spec_parse(const cJSON *options, struct spec *spec, struct error *error);
+/* Takes a zeroed spec too. */
+void spec_free(struct spec *spec);
