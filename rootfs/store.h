@@ -1,7 +1,7 @@
 /* The store: the folder that holds a user's images and sandboxes. See docs/store.md. */
 #pragma once
 
-#include "base/base.h"
+#include "base/json.h"
 
 /* ---- ids.c: who the sandbox's users are on the host ---- */
 
@@ -32,11 +32,21 @@ int id_map_become_root(const struct id_map *map, struct error *error);
 /* Moves the calling process (one thread) to a new user namespace with the map, as its root.
  * Under IDS_SHIFTED it then cannot pass the store's top folder: open descriptors first. */
 int id_map_enter(const struct id_map *map, struct error *error);
+/* Runs `job` in a child that has done id_map_enter, and waits. The child dies with the caller. */
+int id_map_run(const struct id_map *map, int (*job)(void *argument, struct error *error),
+               void *argument, struct error *error);
+
+/* ---- ids_choose.c ---- */
+
+/* The best map that the caller can have, for a new store. */
+int id_map_choose(struct id_map *map, struct error *error);
 
 /* ---- store.c ---- */
 
+#define STORE_IMAGES "images"
 #define STORE_LAYERS "layers"
 #define STORE_SANDBOXES "sandboxes"
+#define STORE_WORK "work"
 
 struct store {
     char *path; /* absolute, with no symbolic link */
@@ -47,10 +57,23 @@ struct store {
 /* Opens $HUTCH_HOME, making it on first use. */
 int store_open(struct store *store, struct error *error);
 void store_close(struct store *store);
-/* Removes work folders whose maker died. Cheap when there are none. */
-void store_sweep(const struct store *store);
+/* Opens a folder of the store and waits for a flock(2) on it. */
+int store_lock(const struct store *store, const char *folder, int operation, struct error *error);
 /* Images and sandboxes have names of letters, digits and "_.-"; images may also use ":/@". */
 int check_name(const char *what, const char *name, const char *also_allowed, struct error *error);
+
+/* ---- work.c: folders for what is half made or half removed ---- */
+
+struct work {
+    char name[16]; /* in STORE_WORK; random */
+    int fd;        /* holds the lock that keeps store_sweep away */
+};
+
+int work_begin(const struct store *store, struct work *work, struct error *error);
+/* Removes the folder with all that is still in it. */
+int work_end(const struct store *store, struct work *work, struct error *error);
+/* Removes work folders whose maker died. Cheap when there are none. */
+void store_sweep(const struct store *store);
 
 /* ---- remove.c ---- */
 
@@ -62,6 +85,8 @@ int store_remove_tree(const struct store *store, int dir, const char *name, stru
 
 #define IMAGE_DEFAULT "debian"
 #define IMAGE_HOST "host" /* made up at each start; has no layer in the store */
+#define IMAGE_NAME_EXTRAS ":/@"
+#define IMAGE_HELPER "libexec/hutch/hutch-image"
 
 /* A sandbox keeps the layers that its record, sandboxes/NAME/sandbox.json, lists in "layers". */
 #define SANDBOX_RECORD "sandbox.json"
@@ -79,5 +104,17 @@ int image_find(const struct store *store, const char *name, struct image *image,
 void image_free(struct image *image);
 /* Runs hutch-image to make IMAGE_DEFAULT unless it exists by then. Progress goes to stderr. */
 int image_bootstrap_default(const struct store *store, struct error *error);
-/* Removes the layers that no image and no sandbox uses. */
+/* Fails unless an image may be stored under this name. */
+int image_check_name(const char *name, struct error *error);
+/* Every stored image's name, sorted. */
+int images_list(const struct store *store, struct strings *names, struct error *error);
+/* An image's record, as docs/store.md describes it. */
+cJSON *image_read_record(const struct store *store, const char *name, struct error *error);
+/* Makes `tree`, a folder in `work` that is already on the disk, the only layer of the image
+ * `name`, in place of any image of that name. Adds "layers" to `record`. */
+int image_publish(const struct store *store, const char *name, const struct work *work,
+                  const char *tree, cJSON *record, struct error *error);
+/* Fails with kind "busy" while a sandbox uses the image. */
+int image_remove(const struct store *store, const char *name, struct error *error);
+/* Removes the layers that no image and no sandbox uses. Not while holding images_hold. */
 int images_collect_layers(const struct store *store, struct error *error);
