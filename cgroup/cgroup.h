@@ -24,6 +24,8 @@ struct door {
     int fds[DOOR_FDS]; /* [0] is a v2 folder; the others are v1 `tasks` files */
 };
 
+#define DOOR_NONE ((struct door){{-1, -1, -1, -1, -1, -1}})
+
 /* Like fork(2), with extra CLONE_NEW* flags. `pidfd` may be NULL. The child must call door_pass
  * first, and give up if that fails. */
 pid_t door_clone(const struct door *door, uint64_t flags, int *pidfd);
