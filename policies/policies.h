@@ -42,6 +42,18 @@ struct lockdown {
 int lockdown_prepare(const struct lockdown_spec *spec, const struct lockdown_needs *needs,
                      struct lockdown *lockdown, struct error *error);
 
+/* Checks the form of a Docker profile; lockdown_prepare also compiles it. */
+int lockdown_check_profile(const struct cJSON *profile, struct error *error);
+/* The RLIMIT_* number that Docker's --ulimit calls `name`. */
+int ulimit_from_name(const char *name, struct error *error);
+
+/* ---- capabilities.c ---- */
+
+/* The number of a capability that a policy may grant, given in any case, with or without CAP_. */
+int capability_from_name(const char *name, struct error *error);
+/* Adds the names, without CAP_, of the capabilities in `set` that a policy may grant. */
+void capability_names(uint64_t set, struct strings *names);
+
 /* ---- enter.c: run inside; links nothing but base and libcap ---- */
 
 /* Whether this kernel can keep a sandbox from the host's abstract unix sockets. */

@@ -1,0 +1,19 @@
+# Apart, so that the static init can link it; whoever does so chooses which libcap.
+add_library(policies_enter STATIC enter.c)
+target_include_directories(policies_enter PRIVATE ${CAP_INCLUDE_DIRS})
+target_link_libraries(policies_enter PUBLIC base)
+
+add_library(policies_assembler STATIC seccomp/assemble.c seccomp/numbers.c seccomp/rules.c)
+target_link_libraries(policies_assembler PUBLIC base_json PkgConfig::SECCOMP)
+
+add_executable(generate_filters seccomp/generate.c)
+target_link_libraries(generate_filters PRIVATE policies_assembler)
+add_custom_command(OUTPUT shipped_filters.c COMMAND generate_filters shipped_filters.c
+                   DEPENDS generate_filters)
+
+add_library(policies STATIC capabilities.c prepare.c seccomp/profile.c seccomp/profile_shape.c
+                            ${CMAKE_CURRENT_BINARY_DIR}/shipped_filters.c)
+target_link_libraries(policies PUBLIC policies_enter policies_assembler base_json PkgConfig::CAP)
+
+hutch_data_file(default.json share/hutch/policies)
+hutch_data_file(ci.json share/hutch/policies)

@@ -1,0 +1,140 @@
+/* Gives up privilege. Runs inside the sandbox, in init or a child of it, which starts with every
+ * capability of the sandbox's user namespace. */
+#include "policies/policies.h"
+
+#include <errno.h>
+#include <grp.h>
+#include <linux/landlock.h>
+#include <linux/seccomp.h>
+#include <sys/capability.h>
+#include <sys/param.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define CAPABILITY_BITS 64
+
+/* Landlock's scopes came with Linux 6.12, later than the headers that hutch builds with. */
+#define SCOPES_ABI 6
+#define SCOPE_ABSTRACT_UNIX_SOCKET 1
+
+struct scoped_ruleset {
+    uint64_t handled_access_fs;
+    uint64_t handled_access_net;
+    uint64_t scoped;
+};
+
+bool lockdown_can_scope_sockets(void)
+{
+    return syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION) >=
+           SCOPES_ABI;
+}
+
+int lockdown_scope_sockets(struct error *error)
+{
+    struct scoped_ruleset rules = {.scoped = SCOPE_ABSTRACT_UNIX_SOCKET};
+    AUTO_CLOSE int ruleset = (int)syscall(SYS_landlock_create_ruleset, &rules, sizeof(rules), 0);
+    if (ruleset < 0 || syscall(SYS_landlock_restrict_self, ruleset, 0) < 0)
+        return fail_errno(error, "cannot hide the host's abstract sockets with Landlock");
+    return 0;
+}
+
+static int take_ulimits(const struct ulimit *ulimits, struct error *error)
+{
+    for (int resource = 0; resource < RLIM_NLIMITS; resource++) {
+        struct rlimit limit;
+        if (!ulimits[resource].set)
+            continue;
+        if (getrlimit(resource, &limit) < 0)
+            return fail_errno(error, "cannot read a ulimit");
+        /* The sandbox's own limits may have set a lower one, which stays. */
+        limit.rlim_max = MIN(limit.rlim_max, ulimits[resource].value.rlim_max);
+        limit.rlim_cur = MIN(limit.rlim_max, ulimits[resource].value.rlim_cur);
+        if (setrlimit(resource, &limit) < 0)
+            return fail_errno(error, "cannot set a ulimit");
+    }
+    return 0;
+}
+
+/* Sets the bounding set, and empties the ambient set. */
+static int bound_capabilities(uint64_t kept, struct error *error)
+{
+    for (unsigned long capability = 0; capability < CAPABILITY_BITS; capability++) {
+        if ((kept >> capability & 1) || prctl(PR_CAPBSET_DROP, capability, 0L, 0L, 0L) == 0)
+            continue;
+        if (errno == EINVAL && capability > CAP_CHECKPOINT_RESTORE)
+            break; /* past the last that this kernel has */
+        return fail_errno(error, "cannot drop a capability");
+    }
+    if (prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_CLEAR_ALL, 0L, 0L, 0L) < 0)
+        return fail_errno(error, "cannot clear the ambient capabilities");
+    return 0;
+}
+
+/* Sets the permitted and effective sets, and empties the inheritable set. */
+static int hold_capabilities(uint64_t held, struct error *error)
+{
+    cap_t sets = cap_init();
+    int result = sets ? 0 : -1;
+    for (cap_value_t capability = 0; capability < CAPABILITY_BITS && result == 0; capability++)
+        if (held >> capability & 1)
+            result = cap_set_flag(sets, CAP_PERMITTED, 1, &capability, CAP_SET) |
+                     cap_set_flag(sets, CAP_EFFECTIVE, 1, &capability, CAP_SET);
+    if (result < 0 || cap_set_proc(sets) < 0)
+        result = fail_errno(error, "cannot set the capabilities");
+    cap_free(sets);
+    return result;
+}
+
+static int switch_ids(const struct identity *identity, struct error *error)
+{
+    uid_t uid = identity->uid;
+    gid_t gid = identity->gid;
+    if (prctl(PR_SET_KEEPCAPS, 1L, 0L, 0L, 0L) < 0 ||
+        setgroups(identity->group_count, identity->groups) < 0 || setresgid(gid, gid, gid) < 0 ||
+        setresuid(uid, uid, uid) < 0)
+        return fail_errno(error, "cannot become user %u, group %u", uid, gid);
+    /* A change of ids resets this to the host's fs.suid_dumpable. No command may trace a process
+     * that has no filter, or that still holds init's descriptors. */
+    if (prctl(PR_SET_DUMPABLE, 0L, 0L, 0L, 0L) < 0)
+        return fail_errno(error, "cannot become untraceable");
+    return 0;
+}
+
+static int load_filters(const struct lockdown *lockdown, struct error *error)
+{
+    const struct sock_filter *code = lockdown->code;
+    for (size_t i = 0; i < LOCKDOWN_MAX_FILTERS && lockdown->filter_lengths[i] > 0; i++) {
+        struct sock_fprog program = {lockdown->filter_lengths[i], (struct sock_filter *)code};
+        if (syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &program) < 0)
+            return fail_errno(error, "cannot load the seccomp filter");
+        code += program.len;
+    }
+    return 0;
+}
+
+int lockdown_enter(const struct lockdown *lockdown, const struct identity *identity, bool filters,
+                   struct error *error)
+{
+    /* The bounding set comes before the ids, whose change takes away the right to set it. */
+    if (take_ulimits(lockdown->ulimits, error) < 0 ||
+        bound_capabilities(lockdown->capabilities, error) < 0)
+        return -1;
+    /* The ids come before the filters, which may answer those calls without making them. */
+    if (identity->switch_ids && switch_ids(identity, error) < 0)
+        return -1;
+    if (lockdown->no_new_privileges && prctl(PR_SET_NO_NEW_PRIVS, 1L, 0L, 0L, 0L) < 0)
+        return fail_errno(error, "cannot forbid new privileges");
+
+    /* A filter can be loaded only under no_new_privs, which would break sudo, or with SYS_ADMIN.
+     * So that one capability may outlast the others by a step. */
+    uint64_t held = identity->uid == 0 ? lockdown->capabilities : 0;
+    uint64_t borrowed = filters && !lockdown->no_new_privileges ? UINT64_C(1) << CAP_SYS_ADMIN : 0;
+    if (hold_capabilities(held | borrowed, error) < 0)
+        return -1;
+    if (filters && load_filters(lockdown, error) < 0)
+        return -1;
+    if (borrowed && hold_capabilities(held, error) < 0)
+        return fail_hint(error, "allow capset in the seccomp profile, or set no_new_privileges");
+    return 0;
+}
