@@ -1,0 +1,95 @@
+/* Makes an image in a work folder and publishes it once it is whole and on the disk. The parent
+ * runs as the caller; a child fills the folder as root of the store's id map. */
+#include "rootfs/image/image.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/mman.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define SCRATCH "scratch"
+
+struct filling {
+    const struct recipe *recipe;
+    struct store *store;
+    struct work *work;
+    struct layer_facts *facts; /* in memory that the child shares */
+};
+
+/* Leaves the working directory as the only place where files can be changed. Returns its mount. */
+static int isolate_working_directory(struct error *error)
+{
+    if (unshare(CLONE_NEWNS) < 0)
+        return fail_errno(error, "cannot make a mount namespace");
+    AUTO_CLOSE int scratch = open_tree(AT_FDCWD, ".", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
+    struct mount_attr read_only = {.attr_set = MOUNT_ATTR_RDONLY, .propagation = MS_PRIVATE};
+    if (scratch < 0 || fchdir(scratch) < 0 ||
+        mount_setattr(AT_FDCWD, "/", AT_RECURSIVE, &read_only, sizeof(read_only)) < 0)
+        return fail_errno(error, "cannot make the machine's files read-only for the work");
+    return take_fd(&scratch);
+}
+
+static int fill_in_child(void *argument, struct error *error)
+{
+    const struct filling *filling = argument;
+    if (fchdir(filling->work->fd) < 0 || mkdir(SCRATCH, 0755) < 0 || chdir(SCRATCH) < 0 ||
+        mkdir(LAYER_TREE, 0755) < 0)
+        return fail_errno(error, "cannot make a folder in %s", filling->store->path);
+    /* These lead to the mounts as they were, writable. */
+    close_fd(&filling->work->fd);
+    close_fd(&filling->store->fd);
+    AUTO_CLOSE int scratch = isolate_working_directory(error);
+    if (scratch < 0)
+        return -1;
+    int result = filling->recipe->fill(filling->recipe->argument, scratch, filling->facts, error);
+    progress_clear();
+    return result;
+}
+
+static int fill_and_publish(struct filling *filling, const char *name, struct error *error)
+{
+    const struct store *store = filling->store;
+    if (fchown(filling->work->fd, store->ids.root_uid, store->ids.root_gid) < 0)
+        return fail_errno(error, "cannot hand over a work folder in %s", store->path);
+    if (id_map_run(&store->ids, fill_in_child, filling, error) < 0)
+        return -1;
+
+    /* One sync for all costs far less than one for each file. */
+    if (progress_due())
+        progress_show("writing to the disk");
+    int synced = syncfs(filling->work->fd);
+    progress_clear();
+    if (synced < 0)
+        return fail_errno(error, "cannot write the image to the disk");
+
+    AUTO_JSON cJSON *record = cJSON_CreateObject();
+    cJSON_AddNumberToObject(record, "created", (double)(int64_t)epoch_seconds());
+    cJSON_AddNumberToObject(record, "size", (double)filling->facts->size);
+    filling->facts->source[sizeof(filling->facts->source) - 1] = '\0';
+    json_add_text(record, "source", filling->facts->source);
+    return image_publish(store, name, filling->work, SCRATCH "/" LAYER_TREE, record, error);
+}
+
+int make_image(struct store *store, const char *name, const struct recipe *recipe,
+               struct error *error)
+{
+    struct work work;
+    if (image_check_name(name, error) < 0 || work_begin(store, &work, error) < 0)
+        return -1;
+    struct layer_facts *facts =
+        mmap(NULL, sizeof(*facts), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    struct filling filling = {recipe, store, &work, facts};
+    int result = facts == MAP_FAILED ? fail_errno(error, "cannot map memory")
+                                     : fill_and_publish(&filling, name, error);
+    if (result == 0)
+        notice("made the image '%s' (%s)", name, format_size(facts->size).text);
+
+    /* Layers first: while the work folder is there, a sweep would make up for a crash. */
+    struct error untidy;
+    int collected = images_collect_layers(store, &untidy);
+    if ((work_end(store, &work, &untidy) < 0 || collected < 0) && result == 0)
+        notice("%s", untidy.text);
+    return result;
+}
