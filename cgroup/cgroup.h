@@ -30,6 +30,9 @@ struct door {
  * first, and give up if that fails. */
 pid_t door_clone(const struct door *door, uint64_t flags, int *pidfd);
 int door_pass(const struct door *door, struct error *error);
+/* The first process, on the commands' door, right after it unshares its cgroup namespace. Until
+ * then, ".." leads from that door to all of the host's files. Descriptors keep their numbers. */
+int door_seal(const struct door *door, struct error *error);
 
 /* ---- resources.c ---- */
 

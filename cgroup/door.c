@@ -1,8 +1,10 @@
 /* Starts a child inside a cgroup. Runs in the supervisor (for init) and in init (for commands), so
  * it uses nothing but base and libc. */
-#include "cgroup/cgroup.h"
+#include "cgroup/internal.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <linux/mount.h>
 #include <linux/sched.h>
 #include <signal.h>
 #include <sys/syscall.h>
@@ -38,5 +40,23 @@ int door_pass(const struct door *door, struct error *error)
     for (size_t i = 1; i < DOOR_FDS; i++)
         if (door->fds[i] >= 0 && write_all(door->fds[i], "0", 1) < 0)
             return fail_errno(error, "cannot enter the sandbox's v1 cgroups");
+    return 0;
+}
+
+int door_seal(const struct door *door, struct error *error)
+{
+    if (door->fds[0] < 0)
+        return 0;
+    /* A new mount shows the cgroup namespace's root and nothing above, and is attached nowhere. */
+    AUTO_CLOSE int context = (int)syscall(SYS_fsopen, "cgroup2", FSOPEN_CLOEXEC);
+    AUTO_CLOSE int root = -1;
+    if (context >= 0 && syscall(SYS_fsconfig, context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) == 0)
+        root = (int)syscall(SYS_fsmount, context, FSMOUNT_CLOEXEC, 0);
+    if (root < 0)
+        return fail_errno(error, "cannot mount the sandbox's cgroup");
+    AUTO_CLOSE int commands = openat(root, COMMANDS_NAME, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int flags = fcntl(door->fds[0], F_GETFD) & FD_CLOEXEC ? O_CLOEXEC : 0;
+    if (commands < 0 || dup3(commands, door->fds[0], flags) < 0)
+        return fail_errno(error, "cannot open the commands' cgroup");
     return 0;
 }

@@ -213,7 +213,10 @@ static int let_init_move_commands(const struct group *group, uid_t uid, gid_t gi
     if (fchownat(group->fd, GROUP_INIT "/cgroup.procs", uid, gid, 0) < 0 ||
         fchownat(group->fd, GROUP_COMMANDS "/cgroup.procs", uid, gid, 0) < 0)
         return -1;
-    return fchmodat(group->fd, GROUP_COMMANDS, 0755, 0); /* whatever the umask */
+    /* Whatever the umask. */
+    if (fchmodat(group->fd, GROUP_INIT, 0755, 0) < 0)
+        return -1;
+    return fchmodat(group->fd, GROUP_COMMANDS, 0755, 0);
 }
 
 static int make_group(struct groups *groups, struct group *group,

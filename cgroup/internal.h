@@ -74,7 +74,8 @@ char *hierarchy_name(const struct hierarchies *hierarchies, const char *given, s
 /* In each hierarchy, GROUP_PREFIX and a random number name the cgroup that holds the limits. */
 #define GROUP_PREFIX "hutch-"
 #define GROUP_INIT "init"
-#define GROUP_COMMANDS GROUP_INIT "/commands"
+#define COMMANDS_NAME "commands"
+#define GROUP_COMMANDS GROUP_INIT "/" COMMANDS_NAME
 /* In the sandbox's folder: the folders of those cgroups, one a line. */
 #define GROUPS_NOTE "cgroups"
 
