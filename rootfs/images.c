@@ -228,27 +228,30 @@ static int find_unused_layers(const struct store *store, struct strings *unused,
     return 0;
 }
 
-int images_collect_layers(const struct store *store, struct error *error)
+static int abandon_unused_layers(const struct store *store, struct error *error)
 {
-    AUTO_CLOSE int lock = store_lock(store, STORE_IMAGES, LOCK_EX, error);
+    /* Most often there are none, and finding that out needs no lock. */
     AUTO_STRINGS struct strings unused = {0};
+    if (find_unused_layers(store, &unused, error) == 0 && unused.count == 0)
+        return 0;
+    strings_free(&unused);
+
+    AUTO_CLOSE int lock = store_lock(store, STORE_IMAGES, LOCK_EX, error);
     if (lock < 0 || find_unused_layers(store, &unused, error) < 0)
         return -1;
-    if (unused.count == 0)
-        return 0;
-
-    /* Moved aside, so that sandboxes can start during the slow removal. */
-    struct work work;
-    if (work_begin(store, &work, error) < 0)
-        return -1;
-    int result = 0;
     for (size_t i = 0; i < unused.count; i++) {
         AUTO_FREE char *path = xasprintf(STORE_LAYERS "/%s", unused.items[i]);
-        if (renameat(store->fd, path, work.fd, unused.items[i]) < 0)
-            result = fail_errno(error, "cannot remove %s/%s", store->path, path);
+        if (work_abandon(store, path) < 0)
+            return fail_errno(error, "cannot remove %s/%s", store->path, path);
     }
-    close_fd(&lock);
-    return work_end(store, &work, error) < 0 ? -1 : result;
+    return 0;
+}
+
+int images_collect_layers(const struct store *store, struct error *error)
+{
+    /* In two steps, so that sandboxes can start during the slow one. */
+    int result = abandon_unused_layers(store, error);
+    return work_clear_abandoned(store, error) < 0 ? -1 : result;
 }
 
 static int check_no_sandbox_uses(const struct store *store, const char *name,
@@ -290,7 +293,9 @@ int image_remove(const struct store *store, const char *name, struct error *erro
     if (refused)
         return -1;
     AUTO_FREE char *file = record_file(name);
-    if (unlinkat(images, file, 0) < 0 || fsync(images) < 0)
+    AUTO_FREE char *path = xasprintf(STORE_IMAGES "/%s", file);
+    /* Not unlinked: after a crash here, the abandoned record makes a sweep collect the layers. */
+    if (work_abandon(store, path) < 0 || fsync(images) < 0)
         return fail_errno(error, "cannot remove the image '%s'", name);
     close_fd(&images);
     return images_collect_layers(store, error);

@@ -72,7 +72,10 @@ struct work {
 int work_begin(const struct store *store, struct work *work, struct error *error);
 /* Removes the folder with all that is still in it. */
 int work_end(const struct store *store, struct work *work, struct error *error);
-/* Removes work folders whose maker died. Cheap when there are none. */
+/* Moves a file or folder of the store among the abandoned work, which needs no free space. */
+int work_abandon(const struct store *store, const char *path);
+int work_clear_abandoned(const struct store *store, struct error *error);
+/* Removes what dead processes left of their work. Cheap when there is none. */
 void store_sweep(const struct store *store);
 
 /* ---- remove.c ---- */
@@ -96,7 +99,8 @@ struct image {
 };
 
 /* Takes a shared lock on the set of images, which keeps every layer in place until the returned
- * descriptor is closed. Hold it from image_find until the sandbox's record is written. */
+ * descriptor is closed. Hold it from image_find until the sandbox's record is written, and not
+ * across store_sweep, image_bootstrap_default or images_collect_layers, which may wait for it. */
 int images_hold(const struct store *store, struct error *error);
 /* A missing image is an error of kind "not_found" that names the fix. */
 int image_find(const struct store *store, const char *name, struct image *image,
@@ -116,5 +120,5 @@ int image_publish(const struct store *store, const char *name, const struct work
                   const char *tree, cJSON *record, struct error *error);
 /* Fails with kind "busy" while a sandbox uses the image. */
 int image_remove(const struct store *store, const char *name, struct error *error);
-/* Removes the layers that no image and no sandbox uses. Not while holding images_hold. */
+/* Removes the layers that no image and no sandbox uses. Cheap when images use them all. */
 int images_collect_layers(const struct store *store, struct error *error);

@@ -36,22 +36,45 @@ int work_end(const struct store *store, struct work *work, struct error *error)
     return store_remove_tree(store, parent, work->name, error);
 }
 
+int work_abandon(const struct store *store, const char *path)
+{
+    AUTO_FREE char *grave = xasprintf(STORE_WORK "/old-%016" PRIx64, random_number());
+    return renameat(store->fd, path, store->fd, grave);
+}
+
+/* Returns the lock on the next entry that nobody held, or -1 after the last. */
+static int next_abandoned(DIR *folders, const char **name)
+{
+    for (const struct dirent *entry; folders && (entry = next_entry(folders));) {
+        AUTO_CLOSE int lock = openat(dirfd(folders), entry->d_name, O_RDONLY | O_CLOEXEC);
+        *name = entry->d_name;
+        if (lock >= 0 && flock(lock, LOCK_EX | LOCK_NB) == 0)
+            return take_fd(&lock);
+    }
+    return -1;
+}
+
+int work_clear_abandoned(const struct store *store, struct error *error)
+{
+    AUTO_DIR DIR *folders = open_dir(store->fd, STORE_WORK);
+    int result = 0;
+    const char *name = NULL;
+    for (int lock; (lock = next_abandoned(folders, &name)) >= 0; close(lock))
+        if (store_remove_tree(store, dirfd(folders), name, error) < 0)
+            result = -1;
+    return result;
+}
+
 void store_sweep(const struct store *store)
 {
     AUTO_DIR DIR *folders = open_dir(store->fd, STORE_WORK);
-    if (!folders)
+    const char *name = NULL;
+    int lock = next_abandoned(folders, &name);
+    if (lock < 0)
         return;
-    /* What fails here is tried again by the next command, and must not stop this one. */
+    close(lock);
+    /* Its maker may have died between placing a layer and recording the image. What fails here is
+     * tried again by the next command, and must not stop this one. */
     struct error ignored;
-    bool found = false;
-    for (const struct dirent *entry; (entry = next_entry(folders));) {
-        AUTO_CLOSE int lock =
-            openat(dirfd(folders), entry->d_name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-        if (lock >= 0 && flock(lock, LOCK_EX | LOCK_NB) == 0 &&
-            store_remove_tree(store, dirfd(folders), entry->d_name, &ignored) == 0)
-            found = true;
-    }
-    /* The maker may have died between placing a layer and recording its image. */
-    if (found)
-        images_collect_layers(store, &ignored);
+    images_collect_layers(store, &ignored);
 }

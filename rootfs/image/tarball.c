@@ -14,10 +14,14 @@
 #define NOT_A_TARBALL "it is not a tarball (plain, gzip, bzip2, xz or zstd)"
 #define DAMAGED "it is damaged or cut short (%s); fetch or make it again"
 
+/* libarchive keeps all of an entry's header in memory, with its attributes and map of holes. */
+#define MAX_HEADER_BYTES (8 * MIB)
+
 struct tarball {
     gzFile gzip;
     struct archive *stream, *tar;
     uint64_t bytes, max_bytes;
+    uint64_t header_limit; /* on `bytes`, while a header is being read; else 0 */
     bool at_end;
     bool failed; /* then `cause` is the first fault, of which the later ones are only echoes */
     struct error cause;
@@ -70,6 +74,12 @@ static la_ssize_t read_decompressed(struct archive *reader, void *owner, const v
         return 0;
     if (status != ARCHIVE_OK)
         return note_damage(tarball, archive_error_string(tarball->stream));
+    if (tarball->header_limit && tarball->bytes > tarball->header_limit) {
+        error_set(&tarball->cause, "too_large", 0, "an entry's header is over %s long",
+                  format_size(MAX_HEADER_BYTES).text);
+        tarball->failed = true;
+        return -1;
+    }
     tarball->bytes += size;
     if (tarball->bytes <= tarball->max_bytes)
         return (la_ssize_t)size;
@@ -130,7 +140,9 @@ static int check_end(struct tarball *tarball, struct error *error)
 
 int tarball_next(struct tarball *tarball, struct archive_entry **entry, struct error *error)
 {
+    tarball->header_limit = tarball->bytes + MAX_HEADER_BYTES;
     int status = archive_read_next_header(tarball->tar, entry);
+    tarball->header_limit = 0;
     if (status == ARCHIVE_EOF)
         return check_end(tarball, error);
     /* In the C locale a name beyond ASCII draws this warning and keeps its bytes, as is wanted.
