@@ -85,15 +85,23 @@ static int write_range(const struct id_map *map, pid_t pid, struct error *error)
                 said, ID_COUNT - 1, map->other_uids, map->other_gids);
 }
 
+/* In two lines, because each must lie within one line of an outer namespace's map, and that of a
+ * rootless container breaks after id 0. */
+static int write_map_file(int proc, const char *file, bool single, unsigned root, unsigned others)
+{
+    if (single)
+        return write_line_file(proc, file, "0 %u 1", root);
+    return write_line_file(proc, file, "0 %u 1\n1 %u %d", root, others, ID_COUNT - 1);
+}
+
 static int write_directly(const struct id_map *map, const char *process, struct error *error)
 {
     bool single = map->mode == IDS_SINGLE;
-    int count = single ? 1 : ID_COUNT;
     AUTO_CLOSE int proc = open(process, O_PATH | O_DIRECTORY | O_CLOEXEC);
     /* Without privilege, the kernel takes a group map only once setgroups is given up. */
     if (proc < 0 || (single && write_line_file(proc, "setgroups", "deny") < 0) ||
-        write_line_file(proc, "uid_map", "0 %u %d", map->root_uid, count) < 0 ||
-        write_line_file(proc, "gid_map", "0 %u %d", map->root_gid, count) < 0)
+        write_map_file(proc, "uid_map", single, map->root_uid, map->other_uids) < 0 ||
+        write_map_file(proc, "gid_map", single, map->root_gid, map->other_gids) < 0)
         return fail_errno(error, "cannot write the store's id map (%s)", id_mode_name(map->mode));
     return 0;
 }
