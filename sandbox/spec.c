@@ -3,7 +3,6 @@
 #include "sandbox/spec_options.h"
 
 #include <ctype.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -237,24 +236,33 @@ const struct flag *sandbox_flag(size_t index)
     return NULL;
 }
 
-static struct option_key key_of(const char *name)
+static char key_character(char character)
 {
-    struct option_key key = {{0}};
-    for (size_t i = 0; name[i] && i + 1 < sizeof(key.text); i++)
-        key.text[i] = (char)(name[i] == '-' ? '_' : tolower((unsigned char)name[i]));
-    return key;
+    return (char)(character == '-' ? '_' : tolower((unsigned char)character));
 }
 
 struct option_key option_key(const struct sandbox_option *option)
 {
-    return key_of(option->flag.name);
+    struct option_key key = {{0}};
+    for (size_t i = 0; option->flag.name[i] && i + 1 < sizeof(key.text); i++)
+        key.text[i] = key_character(option->flag.name[i]);
+    return key;
+}
+
+bool option_has_key(const struct sandbox_option *option, const char *key)
+{
+    const char *name = option->flag.name;
+    while (*name && key_character(*name) == key_character(*key)) {
+        name++;
+        key++;
+    }
+    return !*name && !*key;
 }
 
 const struct sandbox_option *option_find(const char *key)
 {
-    struct option_key wanted = key_of(key);
     for (size_t i = 0; i < COUNT(table); i++)
-        if (strcmp(option_key(&table[i]).text, wanted.text) == 0)
+        if (option_has_key(&table[i], key))
             return &table[i];
     return NULL;
 }

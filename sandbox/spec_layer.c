@@ -22,7 +22,7 @@ static bool is_named(const struct sandbox_option *option, const char *name)
 static const cJSON *member_for(const cJSON *layer, const struct sandbox_option *option)
 {
     for (const cJSON *member = layer->child; member; member = member->next)
-        if (option_find(member->string) == option)
+        if (option_has_key(option, member->string))
             return member;
     return NULL;
 }
@@ -129,6 +129,15 @@ static void put(cJSON *options, const char *key, cJSON *value)
     cJSON_AddItemToObject(options, key, value);
 }
 
+/* The work on one layer. */
+struct merge {
+    cJSON *options;
+    const char *folder;
+    size_t items_left;
+    /* The targets of the layer's mounts: of the option being read, and of those before it. */
+    struct strings targets, earlier_targets;
+};
+
 /* Removes the item of a list that is about `subject`. */
 static void remove_item(cJSON *options, const struct sandbox_option *option, const char *subject)
 {
@@ -142,25 +151,31 @@ static void remove_item(cJSON *options, const struct sandbox_option *option, con
     }
 }
 
-static int add_item(cJSON *options, const struct sandbox_option *option, const char *text,
+static int add_item(struct merge *merge, const struct sandbox_option *option, const char *text,
                     struct error *error)
 {
     AUTO_FREE char *subject = option->subject(text);
+    if (option->is_mount) {
+        /* A layer keeps the order within a list, but not between two. */
+        if (strings_contain(&merge->earlier_targets, subject))
+            return fail(error, "two kinds of mount are given for %s; keep one", subject);
+        strings_add(&merge->targets, subject);
+    }
     for (size_t i = 0; option_at(i); i++)
         if (option_at(i) == option || (option->is_mount && option_at(i)->is_mount))
-            remove_item(options, option_at(i), subject);
+            remove_item(merge->options, option_at(i), subject);
 
     struct option_key key = option_key(option);
-    cJSON *list = json_get(options, key.text);
-    if (cJSON_GetArraySize(list) == MAX_LIST_ITEMS)
+    cJSON *list = json_get(merge->options, key.text);
+    if (merge->items_left-- == 0 || cJSON_GetArraySize(list) == MAX_LIST_ITEMS)
         return fail(error, "over %d items in all; use fewer", MAX_LIST_ITEMS);
-    cJSON_AddItemToArray(list ? list : cJSON_AddArrayToObject(options, key.text),
+    cJSON_AddItemToArray(list ? list : cJSON_AddArrayToObject(merge->options, key.text),
                          cJSON_CreateString(text));
     return 0;
 }
 
 /* Checks a value here, while the file or flag that it came from can still be named. */
-static int add_value(cJSON *options, const struct sandbox_option *option, const char *text,
+static int add_value(struct merge *merge, const struct sandbox_option *option, const char *text,
                      struct error *error)
 {
     struct spec scratch = {0};
@@ -171,8 +186,8 @@ static int add_value(cJSON *options, const struct sandbox_option *option, const 
     if (!is_utf8(text))
         return fail(error, "'%s' is not UTF-8 text; rename it", text);
     if (option->flag.kind == FLAG_LIST)
-        return add_item(options, option, text, error);
-    put(options, option_key(option).text,
+        return add_item(merge, option, text, error);
+    put(merge->options, option_key(option).text,
         option->flag.kind == FLAG_SWITCH ? cJSON_CreateBool(strcmp(text, "true") == 0)
                                          : cJSON_CreateString(text));
     return 0;
@@ -223,28 +238,28 @@ static int merge_profile(cJSON *options, const cJSON *value, const char *folder,
     return -1;
 }
 
-static int merge_option(cJSON *options, const struct sandbox_option *option, const cJSON *value,
-                        const char *folder, struct error *error)
+static int merge_option(struct merge *merge, const struct sandbox_option *option,
+                        const cJSON *value, struct error *error)
 {
     if (is_named(option, "extends") || is_named(option, "policy"))
         return 0;
     if (is_named(option, "seccomp"))
-        return merge_profile(options, value, folder, error);
+        return merge_profile(merge->options, value, merge->folder, error);
     AUTO_STRINGS struct strings texts = {0};
     if (read_texts(option, value, &texts, error) < 0)
         return -1;
     if (is_named(option, "capabilities"))
-        return merge_capabilities(options, &texts, error);
+        return merge_capabilities(merge->options, &texts, error);
 
     const struct sandbox_option *into = is_named(option, "env-file") ? option_find("env") : option;
     for (size_t i = 0; i < texts.count; i++) {
         AUTO_STRINGS struct strings values = {0};
         if (!option->resolve)
             strings_add(&values, texts.items[i]);
-        else if (option->resolve(texts.items[i], folder, &values, error) < 0)
+        else if (option->resolve(texts.items[i], merge->folder, &values, error) < 0)
             return -1;
         for (size_t j = 0; j < values.count; j++)
-            if (add_value(options, into, values.items[j], error) < 0)
+            if (add_value(merge, into, values.items[j], error) < 0)
                 return -1;
     }
     return 0;
@@ -252,16 +267,20 @@ static int merge_option(cJSON *options, const struct sandbox_option *option, con
 
 int layer_merge(cJSON *options, const cJSON *layer, const char *folder, struct error *error)
 {
-    for (size_t i = 0; option_at(i); i++) {
+    struct merge merge = {.options = options, .folder = folder, .items_left = MAX_LIST_ITEMS};
+    int result = 0;
+    for (size_t i = 0; option_at(i) && result == 0; i++) {
         const struct sandbox_option *option = option_at(i);
         const cJSON *value = member_for(layer, option);
-        if (!value || merge_option(options, option, value, folder, error) == 0)
+        if (!value)
             continue;
-        if (folder)
-            error_prepend(error, "%s: ", value->string);
-        else
-            error_prepend(error, "--%s: ", option->flag.name);
-        return -1;
+        result = merge_option(&merge, option, value, error);
+        if (result < 0)
+            error_prepend(error, "%s%s: ", folder ? "" : "--",
+                          folder ? value->string : option->flag.name);
+        strings_add_all(&merge.earlier_targets, &merge.targets);
+        strings_free(&merge.targets);
     }
-    return 0;
+    strings_free(&merge.earlier_targets);
+    return result;
 }

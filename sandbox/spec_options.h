@@ -38,7 +38,9 @@ struct option_key {
 /* NULL past the last. */
 const struct sandbox_option *option_at(size_t index);
 struct option_key option_key(const struct sandbox_option *option);
-/* Takes "-" for "_", and any letter case. NULL if there is none. */
+/* Takes "-" for "_", and any letter case. */
+bool option_has_key(const struct sandbox_option *option, const char *key);
+/* NULL if none has that key. */
 const struct sandbox_option *option_find(const char *key);
 /* The index of `word` among `choices`, which end with NULL, in any letter case. */
 int option_choose(const char *word, const char *const *choices, const char *what,

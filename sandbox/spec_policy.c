@@ -10,7 +10,7 @@
 
 #define SHIPPED_FOLDER "share/hutch/policies"
 #define SUFFIX ".json"
-#define MAX_ANCESTORS 16
+#define MAX_POLICIES 16
 
 static bool has_suffix(const char *name)
 {
@@ -53,52 +53,83 @@ static char *identity_of(const char *path)
     return real ? real : xstrdup(path);
 }
 
-static int merge_policy(cJSON *options, const char *name, const char *folder,
-                        struct strings *descendants, struct error *error);
+/* A policy and its ancestors, in that order. */
+struct lineage {
+    struct {
+        char *path, *folder, *identity;
+        cJSON *json;
+    } files[MAX_POLICIES];
+    size_t count;
+};
 
-/* `parent` is the policy that it extends unless it names another; NULL for none. */
-static int merge_file(cJSON *options, const cJSON *policy, const char *path, const char *parent,
-                      struct strings *descendants, struct error *error)
+static void lineage_free(struct lineage *lineage)
 {
-    AUTO_FREE char *copy = xstrdup(path);
-    const char *folder = dirname(copy);
-    if (layer_check_keys(policy, folder, error) < 0 ||
-        layer_parent(policy, "extends", &parent, error) < 0)
-        return -1;
-    if (parent && merge_policy(options, parent, folder, descendants, error) < 0) {
-        error_prepend(error, "extends: ");
-        return -1;
+    for (size_t i = 0; i < lineage->count; i++) {
+        free(lineage->files[i].path);
+        free(lineage->files[i].folder);
+        free(lineage->files[i].identity);
+        cJSON_Delete(lineage->files[i].json);
     }
-    cJSON_DeleteItemFromObjectCaseSensitive(options, "description");
-    return layer_merge(options, policy, folder, error);
 }
 
-static int note_descendant(struct strings *descendants, const char *path, struct error *error)
+static int add_ancestor(struct lineage *lineage, const char *name, struct error *error)
 {
-    AUTO_FREE char *identity = identity_of(path);
-    if (strings_contain(descendants, identity))
-        return fail(error, "%s extends itself; remove one \"extends\" of the cycle", path);
-    if (descendants->count == MAX_ANCESTORS)
-        return fail(error, "over %d policies extend each other; merge some", MAX_ANCESTORS);
-    strings_add(descendants, identity);
+    size_t count = lineage->count;
+    bool is_file = names_file(name);
+    AUTO_FREE char *shipped = xasprintf(SHIPPED_FOLDER "/%s" SUFFIX, name);
+    AUTO_FREE char *path = is_file
+                               ? path_from(count ? lineage->files[count - 1].folder : NULL, name)
+                               : installed_path(shipped);
+    AUTO_FREE char *identity = is_file ? identity_of(path) : xstrdup(name);
+    for (size_t i = 0; i < count; i++)
+        if (strcmp(lineage->files[i].identity, identity) == 0)
+            return fail(error, "%s extends itself; remove one \"extends\" of the cycle", identity);
+    if (count == MAX_POLICIES)
+        return fail(error, "over %d policies extend each other; merge some", MAX_POLICIES);
+
+    cJSON *json = json_read_file(AT_FDCWD, path, error);
+    if (!json)
+        return !is_file && access(path, F_OK) < 0 ? fail_not_shipped(name, error) : -1;
+    lineage->files[count].json = json;
+    lineage->files[count].identity = xstrdup(identity);
+    lineage->files[count].path = xstrdup(path);
+    lineage->files[count].folder = xstrdup(dirname(path));
+    lineage->count++;
     return 0;
 }
 
-/* `descendants` holds the files that led here. */
-static int merge_policy(cJSON *options, const char *name, const char *folder,
-                        struct strings *descendants, struct error *error)
+static int read_lineage(struct lineage *lineage, const char *name, struct error *error)
 {
-    bool is_file = names_file(name);
-    AUTO_FREE char *shipped = xasprintf(SHIPPED_FOLDER "/%s" SUFFIX, name);
-    AUTO_FREE char *path = is_file ? path_from(folder, name) : installed_path(shipped);
-    if (is_file && note_descendant(descendants, path, error) < 0)
+    for (size_t i = 0; name; i++) {
+        if (add_ancestor(lineage, name, error) < 0) {
+            if (i > 0)
+                error_prepend(error, "%s: extends: ", lineage->files[i - 1].path);
+            return -1;
+        }
+        /* A shipped policy starts from nothing. */
+        name = names_file(name) ? "default" : NULL;
+        if (layer_check_keys(lineage->files[i].json, lineage->files[i].folder, error) < 0 ||
+            layer_parent(lineage->files[i].json, "extends", &name, error) < 0) {
+            error_prepend(error, "%s: ", lineage->files[i].path);
+            return -1;
+        }
+    }
+    return 0;
+}
+
+static int merge_policy(cJSON *options, const char *name, struct error *error)
+{
+    __attribute__((cleanup(lineage_free))) struct lineage lineage = {0};
+    if (read_lineage(&lineage, name, error) < 0)
         return -1;
-    AUTO_JSON cJSON *policy = json_read_file(AT_FDCWD, path, error);
-    if (!policy)
-        return !is_file && access(path, F_OK) < 0 ? fail_not_shipped(name, error) : -1;
-    if (merge_file(options, policy, path, is_file ? "default" : NULL, descendants, error) < 0) {
-        error_prepend(error, "%s: ", path);
-        return -1;
+    json_add_text(options, "policy", lineage.files[0].identity);
+    for (size_t i = lineage.count; i-- > 0;) {
+        /* A description is not inherited. */
+        cJSON_DeleteItemFromObjectCaseSensitive(options, "description");
+        if (layer_merge(options, lineage.files[i].json, lineage.files[i].folder, error) < 0) {
+            error_prepend(error, "%s: ", lineage.files[i].path);
+            return -1;
+        }
     }
     return 0;
 }
@@ -106,13 +137,10 @@ static int merge_policy(cJSON *options, const char *name, const char *folder,
 static int merge_all(cJSON *options, const cJSON *flags, struct error *error)
 {
     const char *policy = "default";
-    AUTO_STRINGS struct strings files = {0};
     if (layer_check_keys(flags, NULL, error) < 0 ||
         layer_parent(flags, "policy", &policy, error) < 0 ||
-        merge_policy(options, policy, NULL, &files, error) < 0 ||
-        layer_merge(options, flags, NULL, error) < 0)
+        merge_policy(options, policy, error) < 0 || layer_merge(options, flags, NULL, error) < 0)
         return -1;
-    json_add_text(options, "policy", files.count > 0 ? files.items[0] : policy);
 
     /* Written down, so that a stored sandbox stays the same if a later hutch has other defaults. */
     for (size_t i = 0; option_at(i); i++) {
