@@ -85,6 +85,17 @@ static bool is_quoted(const char *value)
     return *after == '\0' || *after == '#';
 }
 
+/* Docker keeps these too, and they may be meant. Returns NULL for a value with neither. */
+static const char *surprise_in(const char *line)
+{
+    const char *value = strchr(line, '=');
+    if (!value || line[strspn(line, " \t")] == '#')
+        return NULL;
+    if (strstr(value, " #") || strstr(value, "\t#"))
+        return "the '#' and what follows it";
+    return isblank((unsigned char)value[strlen(value) - 1]) ? "the space at its end" : NULL;
+}
+
 static int read_env_line(const char *line, struct strings *values, struct error *error)
 {
     line += strspn(line, " \t");
@@ -134,6 +145,9 @@ int resolve_env_file(const char *text, const char *folder, struct strings *value
             error_prepend(error, "%s, line %zu: ", path, number);
             return -1;
         }
+        if (surprise_in(line))
+            notice("%s, line %zu: as in Docker, the value keeps %s; remove that if it is not meant",
+                   path, number, surprise_in(line));
         rest += length;
         rest += *rest == '\r';
         rest += *rest == '\n';

@@ -14,6 +14,15 @@ char *path_from(const char *folder, const char *path)
     return folder && *path != '/' ? xasprintf("%s/%s", folder, path) : xstrdup(path);
 }
 
+cJSON *read_users_json(const char *path, struct error *error)
+{
+    cJSON *json = json_read_file(AT_FDCWD, path, error);
+    if (!json && strcmp(error->kind, "parse_error") == 0)
+        error_append(error, "; write one JSON object in UTF-8, with double quotes, no comments "
+                            "and no comma before } or ]");
+    return json;
+}
+
 static bool is_named(const struct sandbox_option *option, const char *name)
 {
     return strcmp(option->flag.name, name) == 0;
@@ -80,10 +89,10 @@ static int read_scalar(const struct sandbox_option *option, const cJSON *value,
         strings_add(texts, value->valuestring);
     else if (cJSON_IsNumber(value) && option->takes_number)
         strings_take(texts, xasprintf("%.15g", value->valuedouble));
+    else if (option->flag.kind == FLAG_LIST)
+        return fail(error, "must be a string or a list of them, each %s", option->flag.value);
     else
-        return fail(error, "must be a string%s, of the form %s",
-                    option->flag.kind == FLAG_LIST ? " or a list of strings" : "",
-                    option->flag.value);
+        return fail(error, "must be a string%s", option->takes_number ? " or a number" : "");
     return 0;
 }
 
@@ -227,7 +236,7 @@ static int merge_profile(cJSON *options, const cJSON *value, const char *folder,
     if (!cJSON_IsString(value) && !cJSON_IsObject(value))
         return fail(error, "must be the path of a Docker seccomp profile, or the profile itself");
     AUTO_FREE char *path = cJSON_IsString(value) ? path_from(folder, value->valuestring) : NULL;
-    cJSON *profile = path ? json_read_file(AT_FDCWD, path, error) : cJSON_Duplicate(value, true);
+    cJSON *profile = path ? read_users_json(path, error) : cJSON_Duplicate(value, true);
     if (!profile)
         return -1;
     put(options, "seccomp", profile);

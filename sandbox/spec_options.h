@@ -57,6 +57,8 @@ int layer_parent(const cJSON *layer, const char *key, const char **name, struct 
 int layer_merge(cJSON *options, const cJSON *layer, const char *folder, struct error *error);
 /* A path as seen from `folder` (NULL for the working directory), with "~/" for the home. */
 char *path_from(const char *folder, const char *path);
+/* json_read_file, with advice for a file that a person wrote. */
+cJSON *read_users_json(const char *path, struct error *error);
 
 /* ---- spec_mounts.c ---- */
 

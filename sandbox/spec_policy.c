@@ -87,7 +87,7 @@ static int add_ancestor(struct lineage *lineage, const char *name, struct error 
     if (count == MAX_POLICIES)
         return fail(error, "over %d policies extend each other; merge some", MAX_POLICIES);
 
-    cJSON *json = json_read_file(AT_FDCWD, path, error);
+    cJSON *json = read_users_json(path, error);
     if (!json)
         return !is_file && access(path, F_OK) < 0 ? fail_not_shipped(name, error) : -1;
     lineage->files[count].json = json;

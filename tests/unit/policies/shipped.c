@@ -201,7 +201,7 @@ static void every_variant_decides_as_its_first_matching_rule(void **state)
 {
     (void)state;
     bool is_named[NUMBERS][MAX_RULES] = {{false}};
-    assert_true(shipped_rule_count <= MAX_RULES);
+    assert_in_range(shipped_rule_count, 1, MAX_RULES);
     for (size_t i = 0; i < shipped_rule_count; i++) {
         AUTO_FREE char *names = xstrdup(shipped_rules[i].calls);
         for (char *rest = names, *name; (name = strsep(&rest, " "));)
@@ -215,7 +215,7 @@ static void every_variant_decides_as_its_first_matching_rule(void **state)
             struct seccomp_data call = {.arch = architecture, .nr = round % NUMBERS};
             for (size_t i = 0; i < COUNT(call.args); i++) {
                 seed = seed * 6364136223846793005U + 1442695040888963407U;
-                const struct rule *rule = &shipped_rules[(seed >> 40) % shipped_rule_count];
+                const struct rule *rule = &shipped_rules[(seed >> 40) * shipped_rule_count >> 24];
                 call.args[i] = rule->conditions[seed >> 63].value + (seed >> 32) % 3 - 1;
             }
             assert_int_equal(run_filter(code, length, call),
