@@ -18,6 +18,7 @@
 #define MAX_ERRNO 4095
 /* libseccomp's time grows faster than the number of comparisons. */
 #define MAX_COMPARISONS 512
+#define MAX_CPU_SECONDS 1
 
 struct word {
     const char *name;
@@ -273,8 +274,8 @@ int lockdown_check_profile(const cJSON *profile, struct error *error)
     return add_rules(&checker, profile, error);
 }
 
-int profile_compile(const cJSON *profile, uint64_t capabilities, struct sock_filter *code,
-                    struct error *error)
+static int compile(const cJSON *profile, uint64_t capabilities, struct sock_filter *code,
+                   struct error *error)
 {
     struct compiler compiler = {.capabilities = capabilities};
     if (profile_check_shape(profile, error) < 0 ||
@@ -288,4 +289,42 @@ int profile_compile(const cJSON *profile, uint64_t capabilities, struct sock_fil
         result = export_filter(&compiler, code, error);
     seccomp_release(compiler.filter);
     return result;
+}
+
+struct outcome {
+    int length; /* 0 until the compiler has finished */
+    struct error error;
+    struct sock_filter code[BPF_MAXINSNS];
+};
+
+/* libseccomp 2.5 never returns from some sets of overlapping ranges, so it works in a child. */
+int profile_compile(const cJSON *profile, uint64_t capabilities, struct sock_filter *code,
+                    struct error *error)
+{
+    struct outcome *outcome =
+        mmap(NULL, sizeof(*outcome), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (outcome == MAP_FAILED)
+        return fail_errno(error, "cannot share memory with the compiler");
+    pid_t child = fork();
+    if (child == 0) {
+        setrlimit(RLIMIT_CPU, &(struct rlimit){MAX_CPU_SECONDS, MAX_CPU_SECONDS});
+        outcome->length = compile(profile, capabilities, outcome->code, &outcome->error);
+        _exit(0);
+    }
+    if (child < 0)
+        outcome->length = fail_errno(&outcome->error, "cannot start the compiler");
+    else
+        wait_for_child(child);
+    if (outcome->length == 0)
+        outcome->length = fail(
+            &outcome->error,
+            "libseccomp cannot compile it in time; give each call fewer rules with ranges of arguments");
+
+    int length = outcome->length;
+    if (length < 0)
+        *error = outcome->error;
+    else
+        memcpy(code, outcome->code, (size_t)length * sizeof(*code));
+    munmap(outcome, sizeof(*outcome));
+    return length;
 }

@@ -152,6 +152,27 @@ static void a_profile_with_too_many_comparisons_is_refused(void **state)
     assert_non_null(strstr(error.text, "over 512 comparisons"));
 }
 
+/* libseccomp 2.5.4 loops for ever on these rules. One that compiles them must get them right. */
+static void overlapping_ranges_do_not_hang_the_compiler(void **state)
+{
+    (void)state;
+    static const char *const operators[] = {"GT", "LT", "NE"};
+    AUTO_BUFFER struct buffer profile = {0};
+    buffer_append_text(&profile, "{" ALLOW_ALL ",'syscalls':[");
+    for (unsigned long i = 0; i < 256; i++) {
+        unsigned long value = i * 7919 + (i << 33);
+        buffer_printf(&profile,
+                      "%s{'name':'kill'," DENY ",'args':[{'value':%lu,'op':'SCMP_CMP_%s'},"
+                      "{'index':1,'value':%lu,'op':'SCMP_CMP_%s'}]}",
+                      i ? "," : "", value, operators[i % 3], value, operators[(i + 1) % 3]);
+    }
+    buffer_append_text(&profile, "]}");
+    if (prepare(profile.data) == 0)
+        assert_int_equal(verdict("kill", 1, 1), FAILS(EPERM));
+    else
+        assert_non_null(strstr(error.text, "the seccomp profile: "));
+}
+
 static void a_ulimit_above_the_callers_hard_limit_is_refused(void **state)
 {
     (void)state;
@@ -185,6 +206,7 @@ int main(void)
         cmocka_unit_test(includes_need_every_demand_and_excludes_any),
         cmocka_unit_test(a_faulty_profile_names_the_place_and_the_cause),
         cmocka_unit_test(a_profile_with_too_many_comparisons_is_refused),
+        cmocka_unit_test(overlapping_ranges_do_not_hang_the_compiler),
         cmocka_unit_test(a_ulimit_above_the_callers_hard_limit_is_refused),
         cmocka_unit_test(no_setuid_files_also_means_no_file_capabilities),
     };
