@@ -24,14 +24,14 @@ bool is_utf8(const char *text)
     return true;
 }
 
-char *env_subject(const char *text)
+struct span name_subject(const char *text)
 {
-    return xstrndup(text, strcspn(text, "="));
+    return (struct span){text, (size_t)(strchrnul(text, '=') - text)};
 }
 
 static int check_variable(const char *text, struct error *error)
 {
-    AUTO_FREE char *name = env_subject(text);
+    AUTO_FREE char *name = xstrndup(text, name_subject(text).length);
     size_t word = 0;
     while ((unsigned char)name[word] > ' ')
         word++;

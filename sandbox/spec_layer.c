@@ -148,12 +148,12 @@ struct merge {
 };
 
 /* Removes the item of a list that is about `subject`. */
-static void remove_item(cJSON *options, const struct sandbox_option *option, const char *subject)
+static void remove_item(cJSON *options, const struct sandbox_option *option, struct span subject)
 {
     cJSON *list = json_get(options, option_key(option).text);
     for (cJSON *item = list ? list->child : NULL; item; item = item->next) {
-        AUTO_FREE char *other = option->subject(item->valuestring);
-        if (strcmp(other, subject) == 0) {
+        struct span other = option->subject(item->valuestring);
+        if (other.length == subject.length && !memcmp(other.start, subject.start, other.length)) {
             cJSON_Delete(cJSON_DetachItemViaPointer(list, item));
             return;
         }
@@ -163,12 +163,13 @@ static void remove_item(cJSON *options, const struct sandbox_option *option, con
 static int add_item(struct merge *merge, const struct sandbox_option *option, const char *text,
                     struct error *error)
 {
-    AUTO_FREE char *subject = option->subject(text);
+    struct span subject = option->subject(text);
     if (option->is_mount) {
+        AUTO_FREE char *target = xstrndup(subject.start, subject.length);
         /* A layer keeps the order within a list, but not between two. */
-        if (strings_contain(&merge->earlier_targets, subject))
-            return fail(error, "two kinds of mount are given for %s; keep one", subject);
-        strings_add(&merge->targets, subject);
+        if (strings_contain(&merge->earlier_targets, target))
+            return fail(error, "two kinds of mount are given for %s; keep one", target);
+        strings_add(&merge->targets, target);
     }
     for (size_t i = 0; option_at(i); i++)
         if (option_at(i) == option || (option->is_mount && option_at(i)->is_mount))

@@ -93,10 +93,14 @@ int apply_ulimit(struct spec *spec, const char *text, struct error *error)
     return 0;
 }
 
-char *ulimit_subject(const char *text)
+/* Gives each resource one spelling. */
+int resolve_ulimit(const char *text, const char *folder, struct strings *values,
+                   struct error *error)
 {
-    char *name = xstrndup(text, strcspn(text, "="));
-    for (char *letter = name; *letter; letter++)
+    (void)folder, (void)error;
+    char *lowered = xstrdup(text);
+    for (char *letter = lowered; *letter; letter++)
         *letter = (char)tolower((unsigned char)*letter);
-    return name;
+    strings_take(values, lowered);
+    return 0;
 }

@@ -35,16 +35,17 @@ static struct bind_parts split_bind(char *text)
     return parts;
 }
 
-char *bind_subject(const char *text)
+struct span bind_subject(const char *text)
 {
     AUTO_FREE char *copy = xstrdup(text);
     struct bind_parts parts = split_bind(copy);
-    return xstrdup(parts.target ? parts.target : parts.source);
+    const char *target = parts.target ? parts.target : parts.source;
+    return (struct span){text + (target - copy), strlen(target)};
 }
 
-char *tmpfs_subject(const char *text)
+struct span tmpfs_subject(const char *text)
 {
-    return xstrndup(text, strcspn(text, ":"));
+    return (struct span){text, strcspn(text, ":")};
 }
 
 /* Drops "." and spare slashes. What ".." means would depend on links in the image. */
@@ -230,7 +231,7 @@ int apply_device(struct spec *spec, const char *text, struct error *error)
 int resolve_tmpfs(const char *text, const char *folder, struct strings *values, struct error *error)
 {
     (void)folder;
-    AUTO_FREE char *path = tmpfs_subject(text);
+    AUTO_FREE char *path = xstrndup(text, tmpfs_subject(text).length);
     AUTO_FREE char *target = NULL;
     if (clean_target(path, &target, error) < 0)
         return -1;

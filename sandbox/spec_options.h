@@ -11,6 +11,12 @@ enum option_place {
     POLICY_ONLY,
 };
 
+/* A part of a string. */
+struct span {
+    const char *start;
+    size_t length;
+};
+
 /* Every value is handled as text; a switch's is "true" or "false". */
 struct sandbox_option {
     struct flag flag;
@@ -22,7 +28,7 @@ struct sandbox_option {
     int (*resolve)(const char *text, const char *folder, struct strings *values,
                    struct error *error);
     /* What an item of a list is about. A later item about the same thing replaces it. */
-    char *(*subject)(const char *text);
+    struct span (*subject)(const char *text);
     const char *fallback; /* the value when nothing gives one */
     enum option_place place;
     bool takes_number;
@@ -73,8 +79,8 @@ int resolve_tmpfs(const char *text, const char *folder, struct strings *values,
                   struct error *error);
 int resolve_device(const char *text, const char *folder, struct strings *values,
                    struct error *error);
-char *bind_subject(const char *text);
-char *tmpfs_subject(const char *text);
+struct span bind_subject(const char *text);
+struct span tmpfs_subject(const char *text);
 void mounts_spec_free(struct mounts_spec *mounts);
 
 /* ---- spec_limits.c ---- */
@@ -87,7 +93,8 @@ int apply_pids(struct spec *spec, const char *text, struct error *error);
 int apply_disk(struct spec *spec, const char *text, struct error *error);
 int apply_timeout(struct spec *spec, const char *text, struct error *error);
 int apply_ulimit(struct spec *spec, const char *text, struct error *error);
-char *ulimit_subject(const char *text);
+int resolve_ulimit(const char *text, const char *folder, struct strings *values,
+                   struct error *error);
 
 /* ---- spec_env.c ---- */
 
@@ -96,4 +103,5 @@ int apply_env(struct spec *spec, const char *text, struct error *error);
 int resolve_env(const char *text, const char *folder, struct strings *values, struct error *error);
 int resolve_env_file(const char *text, const char *folder, struct strings *values,
                      struct error *error);
-char *env_subject(const char *text);
+/* What comes before the "=". */
+struct span name_subject(const char *text);
