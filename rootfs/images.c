@@ -254,14 +254,13 @@ int images_collect_layers(const struct store *store, struct error *error)
     return work_clear_abandoned(store, error) < 0 ? -1 : result;
 }
 
-static int check_no_sandbox_uses(const struct store *store, const char *name,
-                                 const struct image *image, struct error *error)
+static int check_no_sandbox_uses(const struct store *store, const char *name, const char *top_layer,
+                                 struct error *error)
 {
     AUTO_STRINGS struct strings sandboxes = {0};
     if (list_folder(store, STORE_SANDBOXES, &sandboxes, error) < 0)
         return -1;
     strings_sort(&sandboxes);
-    const char *top_layer = image->layers.items[image->layers.count - 1];
     AUTO_BUFFER struct buffer users = {0};
     for (size_t i = 0; i < sandboxes.count; i++) {
         AUTO_STRINGS struct strings layers = {0};
@@ -286,11 +285,13 @@ int image_remove(const struct store *store, const char *name, struct error *erro
         return -1;
     /* An image whose record is damaged can be removed too. */
     struct image image;
-    int found = image_find(store, name, &image, error);
-    bool refused =
-        found == 0 ? check_no_sandbox_uses(store, name, &image, error) < 0 : error->code == ENOENT;
+    if (image_find(store, name, &image, error) < 0 && error->code == ENOENT)
+        return -1;
+    const struct strings *layers = &image.layers;
+    bool in_use = layers->count > 0 &&
+                  check_no_sandbox_uses(store, name, layers->items[layers->count - 1], error) < 0;
     image_free(&image);
-    if (refused)
+    if (in_use)
         return -1;
     AUTO_FREE char *file = record_file(name);
     AUTO_FREE char *path = xasprintf(STORE_IMAGES "/%s", file);

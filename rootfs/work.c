@@ -29,11 +29,11 @@ int work_begin(const struct store *store, struct work *work, struct error *error
 
 int work_end(const struct store *store, struct work *work, struct error *error)
 {
-    AUTO_CLOSE int lock = take_fd(&work->fd);
     AUTO_CLOSE int parent = openat(store->fd, STORE_WORK, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    if (parent < 0)
-        return fail_errno(error, "cannot open %s/" STORE_WORK, store->path);
-    return store_remove_tree(store, parent, work->name, error);
+    int result = parent < 0 ? fail_errno(error, "cannot open %s/" STORE_WORK, store->path)
+                            : store_remove_tree(store, parent, work->name, error);
+    close_fd(&work->fd);
+    return result;
 }
 
 int work_abandon(const struct store *store, const char *path)

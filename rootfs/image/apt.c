@@ -215,7 +215,7 @@ int apt_setup_read(struct apt_setup *setup, const char *mirror, struct error *er
                            "https://HOST/debian");
     strings_add(&setup->environment, "PATH=" SYSTEM_PATH);
     strings_add(&setup->environment, "LC_ALL=C.UTF-8");
-    strings_add(&setup->environment, "HOME=/root");
+    strings_add(&setup->environment, "HOME=/nonexistent");
     pass_variable(setup, "http_proxy");
     pass_variable(setup, "https_proxy");
     pass_variable(setup, "no_proxy");

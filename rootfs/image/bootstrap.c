@@ -149,14 +149,29 @@ static int furnish_scratch(const struct job *job, int scratch, struct error *err
     return 0;
 }
 
+static void add_packages(struct strings *argv, const struct strings *packages)
+{
+    if (packages->count == 0)
+        return;
+    /* mmdebstrap would notice a mistyped name only when half the work is done. */
+    AUTO_BUFFER struct buffer trial = {0};
+    buffer_append_text(&trial, "--extract-hook=APT_CONFIG=$MMDEBSTRAP_APT_CONFIG "
+                               "apt-get --simulate --quiet=2 install >/dev/null");
+    for (size_t i = 0; i < packages->count; i++) {
+        strings_take(argv, xasprintf("--include=%s", packages->items[i]));
+        buffer_append_text(&trial, " ");
+        append_shell_word(&trial, packages->items[i]);
+    }
+    strings_add(argv, buffer_text(&trial));
+}
+
 static int run_mmdebstrap(const struct job *job, const struct sources *sources, struct error *error)
 {
     AUTO_STRINGS struct strings argv = {0};
     strings_add(&argv, job->program);
     for (size_t i = 0; i < COUNT(fixed_arguments); i++)
         strings_add(&argv, fixed_arguments[i]);
-    for (size_t i = 0; i < job->request->packages.count; i++)
-        strings_take(&argv, xasprintf("--include=%s", job->request->packages.items[i]));
+    add_packages(&argv, &job->request->packages);
     strings_add(&argv, sources->suite);
     strings_add(&argv, SCRATCH_MOUNT "/" LAYER_TREE);
     strings_add_all(&argv, &sources->lines);

@@ -8,7 +8,7 @@
 
 #define PROBE_FILE SCRATCH_MOUNT "/InRelease"
 
-/* Newest first. The last is signed with its forerunner's key too, so an old keyring will do. */
+/* Newest first. The last is tried with any keyring; apt refuses it if that is too old. */
 static const char *const releases[] = {"duke", "forky", "trixie", "bookworm"};
 
 bool is_debian_suite(const char *suite)
