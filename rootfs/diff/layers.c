@@ -16,7 +16,15 @@ int stack_open(struct stack *stack, const struct strings *paths, struct error *e
 {
     *stack = (struct stack){xcalloc(paths->count, sizeof(struct trail)), paths->count, 1};
     for (size_t i = 0; i < paths->count; i++) {
-        int top = open(paths->items[i], O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        /* The paths are stored resolved. A link in one now may be the work of a sandbox that has a
+         * folder above it as a writable volume. */
+        int top = open_resolved(AT_FDCWD, paths->items[i], O_RDONLY | O_DIRECTORY, 0,
+                                RESOLVE_NO_SYMLINKS);
+        if (top < 0 && errno == ELOOP)
+            return fail_as(
+                error, "bad_link",
+                "will not read %s: a symbolic link has taken the place of a folder in that path",
+                paths->items[i]);
         if (top < 0)
             return fail_errno(error, "cannot read %s", paths->items[i]);
         trail_push(&stack->layers[i], top);
