@@ -15,6 +15,7 @@ struct level {
     bool shows_lower;      /* what the writable layer lacks here is unchanged, not deleted */
     bool in_old, in_new;   /* whether each side has this folder */
     bool had_any, has_any; /* and anything in it */
+    bool replaced;         /* by a file, which is reported after the folder's content */
 };
 
 struct comparison {
@@ -126,11 +127,27 @@ static void drop_level(struct comparison *comparison)
     free(level);
 }
 
+static bool reported_last(const struct comparison *comparison, const struct change *change)
+{
+    return comparison->report->empty_folder && S_ISDIR(change->old.mode) && change->new.mode &&
+           !S_ISDIR(change->new.mode) && in_scope(comparison);
+}
+
+static int report_replacement(struct comparison *comparison, struct error *error)
+{
+    const char *name = comparison->level->names.items[comparison->level->next - 1];
+    struct change change = {.path = present_path(comparison), .old.mode = S_IFDIR};
+    if (stack_find_upper(&comparison->stack, name, &change.new) < 0)
+        return fail_reading(error, change.path);
+    return comparison->report->change(&change, error);
+}
+
 static int enter(struct comparison *comparison, const struct change *change)
 {
     int hides = stack_enter(&comparison->stack, change->new.name);
     struct level level = {.in_old = S_ISDIR(change->old.mode), .in_new = S_ISDIR(change->new.mode)};
     level.shows_lower = comparison->level->shows_lower && hides == 0;
+    level.replaced = reported_last(comparison, change);
     return hides < 0 ? -1 : push_level(comparison, level);
 }
 
@@ -139,12 +156,15 @@ static int leave(struct comparison *comparison, struct error *error)
     const struct level *level = comparison->level;
     buffer_truncate(&comparison->path, level->path_size);
     bool became_empty = level->in_new && !level->has_any && (level->had_any || !level->in_old);
-    bool was_empty = !level->in_new && !level->had_any;
+    bool replaced = level->replaced;
+    bool was_empty = !level->in_new && !level->had_any && !replaced;
     if (comparison->report->empty_folder && (became_empty || was_empty) &&
         comparison->path.size > strlen(comparison->scope) && !needed_by_hutch(comparison))
         comparison->report->empty_folder(present_path(comparison), became_empty);
     drop_level(comparison);
-    return stack_leave(&comparison->stack) < 0 ? fail_reading(error, present_path(comparison)) : 0;
+    if (stack_leave(&comparison->stack) < 0)
+        return fail_reading(error, present_path(comparison));
+    return replaced ? report_replacement(comparison, error) : 0;
 }
 
 static int report_if_changed(struct comparison *comparison, const struct change *change,
@@ -152,7 +172,8 @@ static int report_if_changed(struct comparison *comparison, const struct change 
 {
     const struct node *new = &change->new;
     bool is_blank = S_ISDIR(new->mode) || (S_ISREG(new->mode) && new->size == 0);
-    if (!change->old.mode && is_blank && needed_by_hutch(comparison))
+    if ((!change->old.mode && is_blank && needed_by_hutch(comparison)) ||
+        reported_last(comparison, change))
         return 0;
     int differ = nodes_differ(&change->old, new);
     if (differ < 0)

@@ -75,8 +75,8 @@ struct change {
 struct report {
     /* Returns -1, 0, or 1 if it wants no more. */
     int (*change)(const struct change *change, struct error *error);
-    /* Given, deleted folders are reported file by file. Told of a folder that has become empty or
-     * was added so (`remains`), and of an empty one that was deleted. */
+    /* If given, a deleted folder is reported file by file, before a file that took its place.
+     * Told of a folder that is newly empty (`remains`), and of an empty one that was deleted. */
     void (*empty_folder)(const char *path, bool remains);
 };
 

@@ -13,7 +13,7 @@
 static const char *patch_scope;
 static struct strings notes;
 static size_t notes_left_out;
-static char *last_git_folder;
+static char *left_out; /* the last path that was, with all below it */
 
 static void note(const char *path, const char *what)
 {
@@ -21,6 +21,13 @@ static void note(const char *path, const char *what)
         notes_left_out++;
     else
         strings_take(&notes, xasprintf("not in the patch: %.700s: %s", path, what));
+}
+
+static void leave_out(const char *path, size_t size, const char *why)
+{
+    free(left_out);
+    left_out = xstrndup(path, size);
+    note(left_out, why);
 }
 
 /* What the patch calls a path. */
@@ -51,15 +58,14 @@ static const char *find_reserved(const char *path, const char *const *reserved, 
     return NULL;
 }
 
-static bool is_in_git_folder(const char *path)
+static bool is_barred(const char *path)
 {
     static const char *const names[] = {".git", "git~1"};
+    if (left_out && path_below(path, left_out))
+        return true;
     const char *end = find_reserved(name_in_patch(path), names, COUNT(names));
-    if (end && !(last_git_folder && path_below(path, last_git_folder))) {
-        free(last_git_folder);
-        last_git_folder = xstrndup(path, (size_t)(end - path));
-        note(last_git_folder, "git keeps this name for itself");
-    }
+    if (end)
+        leave_out(path, (size_t)(end - path), "git keeps this name for itself");
     return end != NULL;
 }
 
@@ -97,12 +103,16 @@ static void note_lost_mode(const struct change *change)
 
 static int patch_change(const struct change *change, struct error *error)
 {
-    if (is_in_git_folder(change->path))
+    if (is_barred(change->path))
         return 0;
     const char *name = name_in_patch(change->path);
     const char *why = obstacle(&change->new, name);
-    if (why || (why = obstacle(&change->old, name))) {
-        note(change->path, why);
+    if (!why)
+        why = obstacle(&change->old, name);
+    if (!why && left_out && path_below(left_out, change->path))
+        why = "it takes the place of a folder that the patch cannot empty";
+    if (why) {
+        leave_out(change->path, strlen(change->path), why);
         return 0;
     }
     note_lost_mode(change);
@@ -122,8 +132,9 @@ static int patch_change(const struct change *change, struct error *error)
 
 static void note_empty_folder(const char *path, bool remains)
 {
-    if (!is_in_git_folder(path))
-        note(path, remains ? "an empty folder" : "the removal of an empty folder");
+    if (!is_barred(path))
+        leave_out(path, strlen(path),
+                  remains ? "an empty folder" : "the removal of an empty folder");
 }
 
 static void print_notes(struct format format)
