@@ -27,7 +27,7 @@ static int build_command(const struct arguments *arguments, struct strings *argv
 static int run_diff(const struct arguments *arguments, struct error *error)
 {
     AUTO_STRINGS struct strings argv = {0};
-    if (build_command(arguments, &argv, error) < 0)
+    if (build_command(arguments, &argv, error) != 0)
         return -1;
     execv(argv.items[0], argv.items);
     return fail_errno(error, "cannot run %s", argv.items[0]);

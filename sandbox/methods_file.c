@@ -255,7 +255,7 @@ static int add_options(const struct request *request, struct strings *argv, stru
 static int start(struct request *request, const char *worker, struct worker_call call,
                  struct error *error)
 {
-    size_t pipes = call.stdin_fd || call.stdout_fd;
+    size_t pipes = (call.stdin_fd != NULL) + (call.stdout_fd != NULL);
     if (request->fd_count != pipes)
         return fail_as(error, "invalid_params", "file.%s takes %s", worker,
                        pipes ? "one pipe: pass it with \"fds\": 1" : "no pipe");
@@ -263,6 +263,8 @@ static int start(struct request *request, const char *worker, struct worker_call
     strings_add(&argv, worker);
     if (add_options(request, &argv, error) < 0)
         return -1;
+    if (json_bool(json_get(request_record(request)->json, "options"), "setuid_files", false))
+        strings_add(&argv, "setuid_files=1");
     if (call.argv)
         strings_add_all(&argv, call.argv);
     call.argv = &argv;
@@ -285,7 +287,8 @@ static int handle_read(struct request *request, struct error *error)
         return start(request, "read", (struct worker_call){.finish = finish_read}, error);
     AUTO_STRINGS struct strings more = {0};
     strings_add(&more, "piped=1");
-    struct worker_call call = {.argv = &more, .finish = finish_empty, .stdout_fd = request->fds};
+    struct worker_call call = {
+        .argv = &more, .finish = finish_empty, .stdout_fd = &request->fds[0]};
     return start(request, "read", call, error);
 }
 
@@ -316,7 +319,7 @@ static int handle_write(struct request *request, struct error *error)
     if (add_mode(request, &more, error) < 0)
         return -1;
     if (piped) {
-        call.stdin_fd = request->fds;
+        call.stdin_fd = &request->fds[0];
     } else {
         if (request_get_data(request, "content", &content, error) < 0)
             return -1;
@@ -375,13 +378,13 @@ static int handle_search(struct request *request, struct error *error)
 
 static int handle_pack(struct request *request, struct error *error)
 {
-    struct worker_call call = {.finish = finish_empty, .stdout_fd = request->fds};
+    struct worker_call call = {.finish = finish_empty, .stdout_fd = &request->fds[0]};
     return start(request, "pack", call, error);
 }
 
 static int handle_unpack(struct request *request, struct error *error)
 {
-    struct worker_call call = {.finish = finish_empty, .stdin_fd = request->fds};
+    struct worker_call call = {.finish = finish_empty, .stdin_fd = &request->fds[0]};
     return start(request, "unpack", call, error);
 }
 

@@ -152,7 +152,7 @@ void draft_discard(struct draft *draft)
     errno = saved;
 }
 
-mode_t draft_kept_mode(const struct draft *draft, const struct stat *old)
+mode_t draft_kept_mode(const struct draft *draft, const struct stat *old, mode_t allowed)
 {
-    return draft->in_place ? DRAFT_ANY_MODE : old->st_mode & ALLPERMS;
+    return draft->in_place ? DRAFT_ANY_MODE : old->st_mode & allowed;
 }

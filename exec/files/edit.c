@@ -144,7 +144,8 @@ static int open_locked(const char *path, struct stat *status, struct error *erro
                    path, LOCK_SECONDS);
 }
 
-static int save(const char *path, const struct stat *old, const struct buffer *content)
+static int save(const char *path, const struct stat *old, mode_t allowed_bits,
+                const struct buffer *content)
 {
     AUTO_PLACE struct place place = {.folder = -1};
     AUTO_DRAFT struct draft draft = {.fd = -1};
@@ -152,7 +153,7 @@ static int save(const char *path, const struct stat *old, const struct buffer *c
         draft_replace(&draft, place.folder, place.name, old) < 0 ||
         write_all(draft.fd, content->data, content->size) < 0)
         return -1;
-    return draft_commit(&draft, draft_kept_mode(&draft, old));
+    return draft_commit(&draft, draft_kept_mode(&draft, old, allowed_bits));
 }
 
 static int receive_texts(struct edit *edit, const struct strings *options, struct error *error)
@@ -188,7 +189,7 @@ int work_edit(const struct strings *options, struct error *error)
     struct file_summary summary = {0};
     if (replace(&edit, option_set(options, "all"), &result, &summary, error) < 0)
         return -1;
-    if (save(edit.path, &status, &result) < 0)
+    if (save(edit.path, &status, allowed_mode_bits(options), &result) < 0)
         return fail_path(error, "write", edit.path);
     return print_result(NULL, &summary, error);
 }

@@ -52,8 +52,8 @@ struct copy_target {
     const char *path;
     /* What the copy is called if `path` is a folder; "." puts a folder's content straight there. */
     const char *name;
-    /* Follows no link at or below `path`, drops setuid and setgid, and says what is left out. */
-    bool on_host;
+    bool on_host;     /* follows no link at or below `path`, and says what is left out */
+    bool keep_setuid; /* and setgid */
     /* The most to accept, counting COPY_ENTRY_COST for each entry; 0 for no limit. */
     uint64_t max_bytes;
 };

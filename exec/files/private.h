@@ -13,6 +13,8 @@
 const char *option_text(const struct strings *options, const char *name, const char *fallback);
 uint64_t option_number(const struct strings *options, const char *name, uint64_t fallback);
 bool option_set(const struct strings *options, const char *name);
+/* The bits that a file may be given. A worker has no seccomp filter to hold it to the policy. */
+mode_t allowed_mode_bits(const struct strings *options);
 /* Prints `output`, which may be NULL, and then the summary. */
 int print_result(const struct buffer *output, const struct file_summary *summary,
                  struct error *error);
@@ -86,7 +88,7 @@ int draft_part(struct draft *draft, int folder, const char *name, off_t offset);
 /* Afterwards `fd` is the file itself. */
 int draft_commit(struct draft *draft, mode_t mode);
 /* The mode to commit with so that `old`'s stays. */
-mode_t draft_kept_mode(const struct draft *draft, const struct stat *old);
+mode_t draft_kept_mode(const struct draft *draft, const struct stat *old, mode_t allowed);
 void draft_discard(struct draft *draft);
 void temporary_name(char name[32]);
 

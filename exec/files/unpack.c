@@ -104,7 +104,7 @@ static int take_content(struct unpacker *unpacker, int file, uint64_t size, cons
 
 static mode_t mode_of(const struct unpacker *unpacker, const struct item *item)
 {
-    return item->entry.mode & (unpacker->target->on_host ? ACCESSPERMS | S_ISVTX : ALLPERMS);
+    return item->entry.mode & (unpacker->target->keep_setuid ? ALLPERMS : ACCESSPERMS | S_ISVTX);
 }
 
 struct times {

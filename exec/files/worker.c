@@ -23,6 +23,11 @@ bool option_set(const struct strings *options, const char *name)
     return option_number(options, name, 0) != 0;
 }
 
+mode_t allowed_mode_bits(const struct strings *options)
+{
+    return option_set(options, "setuid_files") ? ALLPERMS : ACCESSPERMS | S_ISVTX;
+}
+
 int print_result(const struct buffer *output, const struct file_summary *summary,
                  struct error *error)
 {
@@ -42,7 +47,8 @@ static int work_pack(const struct strings *options, struct error *error)
 static int work_unpack(const struct strings *options, struct error *error)
 {
     struct copy_target target = {.path = option_text(options, "path", "."),
-                                 .name = option_text(options, "name", ".")};
+                                 .name = option_text(options, "name", "."),
+                                 .keep_setuid = option_set(options, "setuid_files")};
     return copy_unpack(&target, STDIN_FILENO, error);
 }
 

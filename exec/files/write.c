@@ -83,7 +83,8 @@ static int write_file(const char *path, const struct strings *options, struct er
         return fail_path(error, "write", path);
     if (receive_content(draft.fd, option_number(options, "length", 0), path, error) < 0)
         return -1;
-    mode_t mode = exists ? draft_kept_mode(&draft, &old) : DRAFT_ANY_MODE;
+    mode_t mode =
+        exists ? draft_kept_mode(&draft, &old, allowed_mode_bits(options)) : DRAFT_ANY_MODE;
     struct stat written;
     if (draft_commit(&draft, (mode_t)option_number(options, "mode", mode)) < 0 ||
         fstat(draft.fd, &written) < 0)
@@ -96,6 +97,10 @@ int work_write(const struct strings *options, struct error *error)
     const char *path = option_text(options, "path", "");
     if (ends_with_slash(path))
         return fail_as(error, "is_directory", "cannot write %s: a file's path cannot end with /",
+                       path);
+    if (option_number(options, "mode", 0) & ~allowed_mode_bits(options))
+        return fail_as(error, "permission_denied",
+                       "cannot write %s: the sandbox's policy forbids setuid and setgid files",
                        path);
     AUTO_STRINGS struct strings made = {0};
     if (make_parents(path, &made, error) == 0 && write_file(path, options, error) == 0)
