@@ -1,232 +1,14 @@
-/* The protocol's file.* methods. Runs in the supervisor, which opens none of the paths: a worker
- * inside does, and this turns the worker's output, which is hostile, into JSON. */
-#include "base/tree.h"
+/* The protocol's file.* methods. Runs in the supervisor, which opens none of the paths: it checks
+ * the params and starts a worker inside. */
 #include "exec/files/files.h"
-#include "sandbox/rpc.h"
+#include "sandbox/file_results.h"
 
 #include <limits.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #define MOST_SEARCH_SECONDS 600
-
-/* ---- From a worker's output to a result ---- */
-
-struct reader {
-    const char *data;
-    size_t size;
-    struct file_summary summary;
-};
-
-struct parsed_entry {
-    struct file_entry entry;
-    const char *name, *text;
-};
-
-static cJSON *fail_garbled(struct error *error)
-{
-    error_set(error, "failed", 0, "the file worker's answer makes no sense");
-    return NULL;
-}
-
-static bool reader_start(struct reader *reader, const struct buffer *output)
-{
-    if (output->size < sizeof(reader->summary))
-        return false;
-    reader->data = output->data;
-    reader->size = output->size - sizeof(reader->summary);
-    memcpy(&reader->summary, reader->data + reader->size, sizeof(reader->summary));
-    return true;
-}
-
-static bool read_entry(struct reader *reader, struct parsed_entry *parsed)
-{
-    struct file_entry *entry = &parsed->entry;
-    if (reader->size < sizeof(*entry))
-        return false;
-    memcpy(entry, reader->data, sizeof(*entry));
-    uint64_t size = sizeof(*entry) + (uint64_t)entry->name_size + entry->text_size;
-    if (size > reader->size)
-        return false;
-    parsed->name = reader->data + sizeof(*entry);
-    parsed->text = parsed->name + entry->name_size;
-    reader->data += size;
-    reader->size -= size;
-    return true;
-}
-
-static void add_count(cJSON *object, const char *key, uint64_t count)
-{
-    cJSON_AddNumberToObject(object, key, (double)count);
-}
-
-static void describe_file(cJSON *object, const struct parsed_entry *parsed)
-{
-    const struct file_entry *entry = &parsed->entry;
-    char mode[8];
-    snprintf(mode, sizeof(mode), "%04o", entry->mode & ALLPERMS);
-    cJSON_AddStringToObject(object, "type", file_type_name(entry->mode));
-    add_count(object, "size", entry->size);
-    cJSON_AddStringToObject(object, "mode", mode);
-    add_count(object, "uid", entry->uid);
-    add_count(object, "gid", entry->gid);
-    cJSON_AddNumberToObject(object, "mtime",
-                            (double)entry->mtime_seconds + entry->mtime_nanoseconds / 1e9);
-    if (S_ISLNK(entry->mode))
-        json_add_bytes(object, "target", parsed->text, entry->text_size);
-}
-
-static void describe_match(cJSON *object, const struct parsed_entry *parsed)
-{
-    add_count(object, "line", parsed->entry.size);
-    json_add_bytes(object, "text", parsed->text, parsed->entry.text_size);
-}
-
-static cJSON *collect_entries(struct reader *reader, const char *key, size_t most,
-                              void (*describe)(cJSON *object, const struct parsed_entry *parsed),
-                              struct error *error)
-{
-    cJSON *result = cJSON_CreateObject();
-    cJSON *array = cJSON_AddArrayToObject(result, key);
-    struct parsed_entry parsed;
-    for (size_t count = 0; count < most && read_entry(reader, &parsed); count++) {
-        cJSON *object = cJSON_CreateObject();
-        json_add_bytes(object, "path", parsed.name, parsed.entry.name_size);
-        describe(object, &parsed);
-        cJSON_AddItemToArray(array, object);
-    }
-    if (reader->size > 0) {
-        cJSON_Delete(result);
-        return fail_garbled(error);
-    }
-    cJSON_AddBoolToObject(result, "truncated", reader->summary.truncated != 0);
-    add_count(result, "skipped", reader->summary.skipped);
-    return result;
-}
-
-static bool wants_exact_bytes(const struct request *request)
-{
-    return strcmp(json_string(request->params, "encoding", ""), "base64") == 0;
-}
-
-static bool is_utf8(const char *data, size_t size)
-{
-    for (size_t at = 0; at < size;) {
-        int length = utf8_length(data + at, size - at);
-        if (length <= 0)
-            return false;
-        at += (size_t)length;
-    }
-    return true;
-}
-
-static cJSON *finish_read(const struct request *request, const struct buffer *output,
-                          struct error *error)
-{
-    struct reader reader;
-    if (!reader_start(&reader, output) || reader.size > FILE_READ_MOST)
-        return fail_garbled(error);
-    bool as_text = !wants_exact_bytes(request);
-    /* A character that the cut would split is left for the next read. */
-    size_t split = utf8_unfinished(reader.data, reader.size);
-    if (as_text && reader.summary.truncated && split < reader.size)
-        reader.size -= split;
-
-    cJSON *result = cJSON_CreateObject();
-    request_add_data(request, result, "content", reader.data, reader.size);
-    add_count(result, "size", reader.summary.size);
-    add_count(result, "length", reader.size);
-    cJSON_AddBoolToObject(result, "truncated", reader.summary.truncated != 0);
-    if (as_text && !is_utf8(reader.data, reader.size))
-        cJSON_AddTrueToObject(result, "lossy");
-    return result;
-}
-
-static cJSON *finish_empty(const struct request *request, const struct buffer *output,
-                           struct error *error)
-{
-    (void)request;
-    (void)output;
-    (void)error;
-    return cJSON_CreateObject();
-}
-
-static cJSON *finish_write(const struct request *request, const struct buffer *output,
-                           struct error *error)
-{
-    (void)request;
-    struct reader reader;
-    if (!reader_start(&reader, output))
-        return fail_garbled(error);
-    cJSON *result = cJSON_CreateObject();
-    add_count(result, "size", reader.summary.size);
-    return result;
-}
-
-static cJSON *finish_edit(const struct request *request, const struct buffer *output,
-                          struct error *error)
-{
-    (void)request;
-    struct reader reader;
-    if (!reader_start(&reader, output))
-        return fail_garbled(error);
-    cJSON *result = cJSON_CreateObject();
-    add_count(result, "replacements", reader.summary.count);
-    add_count(result, "line", reader.summary.line);
-    add_count(result, "size", reader.summary.size);
-    return result;
-}
-
-static cJSON *finish_remove(const struct request *request, const struct buffer *output,
-                            struct error *error)
-{
-    (void)request;
-    struct reader reader;
-    if (!reader_start(&reader, output))
-        return fail_garbled(error);
-    cJSON *result = cJSON_CreateObject();
-    add_count(result, "removed", reader.summary.count);
-    return result;
-}
-
-static cJSON *finish_stat(const struct request *request, const struct buffer *output,
-                          struct error *error)
-{
-    (void)request;
-    struct reader reader;
-    struct parsed_entry parsed;
-    if (!reader_start(&reader, output) || !read_entry(&reader, &parsed))
-        return fail_garbled(error);
-    cJSON *result = cJSON_CreateObject();
-    describe_file(result, &parsed);
-    return result;
-}
-
-static cJSON *finish_list(const struct request *request, const struct buffer *output,
-                          struct error *error)
-{
-    (void)request;
-    struct reader reader;
-    if (!reader_start(&reader, output))
-        return fail_garbled(error);
-    return collect_entries(&reader, "entries", FILE_LIST_MOST, describe_file, error);
-}
-
-static cJSON *finish_search(const struct request *request, const struct buffer *output,
-                            struct error *error)
-{
-    (void)request;
-    struct reader reader;
-    if (!reader_start(&reader, output))
-        return fail_garbled(error);
-    cJSON *result = collect_entries(&reader, "matches", FILE_SEARCH_MOST, describe_match, error);
-    if (result)
-        cJSON_AddBoolToObject(result, "timed_out", reader.summary.timed_out != 0);
-    return result;
-}
-
-/* ---- From a request to a worker ---- */
 
 /* The params that reach a worker as they are. */
 static int add_options(const struct request *request, struct strings *argv, struct error *error)
@@ -255,7 +37,7 @@ static int add_options(const struct request *request, struct strings *argv, stru
 static int start(struct request *request, const char *worker, struct worker_call call,
                  struct error *error)
 {
-    size_t pipes = (call.stdin_fd != NULL) + (call.stdout_fd != NULL);
+    size_t pipes = call.stdin_fd == request->fds || call.stdout_fd == request->fds;
     if (request->fd_count != pipes)
         return fail_as(error, "invalid_params", "file.%s takes %s", worker,
                        pipes ? "one pipe: pass it with \"fds\": 1" : "no pipe");
@@ -284,11 +66,11 @@ static int check_range(const struct request *request, const char *key, double mo
 static int handle_read(struct request *request, struct error *error)
 {
     if (request->fd_count == 0)
-        return start(request, "read", (struct worker_call){.finish = finish_read}, error);
+        return start(request, "read", (struct worker_call){.finish = file_result_read}, error);
     AUTO_STRINGS struct strings more = {0};
     strings_add(&more, "piped=1");
     struct worker_call call = {
-        .argv = &more, .finish = finish_empty, .stdout_fd = &request->fds[0]};
+        .argv = &more, .finish = file_result_empty, .stdout_fd = request->fds};
     return start(request, "read", call, error);
 }
 
@@ -315,11 +97,11 @@ static int handle_write(struct request *request, struct error *error)
                        "\"length\" that will come through it");
     AUTO_STRINGS struct strings more = {0};
     AUTO_BUFFER struct buffer content = {0};
-    struct worker_call call = {.argv = &more, .finish = finish_write};
+    struct worker_call call = {.argv = &more, .finish = file_result_write};
     if (add_mode(request, &more, error) < 0)
         return -1;
     if (piped) {
-        call.stdin_fd = &request->fds[0];
+        call.stdin_fd = request->fds;
     } else {
         if (request_get_data(request, "content", &content, error) < 0)
             return -1;
@@ -343,7 +125,7 @@ static int handle_edit(struct request *request, struct error *error)
     strings_take(&more, xasprintf("new_size=%zu", new.size));
     strings_take(&more, xasprintf("exact=%d", wants_exact_bytes(request)));
     buffer_append(&texts, new.data, new.size);
-    struct worker_call call = {.argv = &more, .input = &texts, .finish = finish_edit};
+    struct worker_call call = {.argv = &more, .input = &texts, .finish = file_result_edit};
     return start(request, "edit", call, error);
 }
 
@@ -352,17 +134,17 @@ static int handle_list(struct request *request, struct error *error)
     if (check_range(request, "limit", FILE_LIST_MOST, error) < 0 ||
         check_range(request, "depth", INT_MAX, error) < 0)
         return -1;
-    return start(request, "list", (struct worker_call){.finish = finish_list}, error);
+    return start(request, "list", (struct worker_call){.finish = file_result_list}, error);
 }
 
 static int handle_stat(struct request *request, struct error *error)
 {
-    return start(request, "stat", (struct worker_call){.finish = finish_stat}, error);
+    return start(request, "stat", (struct worker_call){.finish = file_result_stat}, error);
 }
 
 static int handle_remove(struct request *request, struct error *error)
 {
-    return start(request, "remove", (struct worker_call){.finish = finish_remove}, error);
+    return start(request, "remove", (struct worker_call){.finish = file_result_remove}, error);
 }
 
 static int handle_search(struct request *request, struct error *error)
@@ -373,18 +155,19 @@ static int handle_search(struct request *request, struct error *error)
     AUTO_STRINGS struct strings more = {0};
     double seconds = json_number(request->params, "timeout", FILE_SEARCH_SECONDS);
     strings_take(&more, xasprintf("milliseconds=%.0f", seconds * 1000));
-    return start(request, "search", (struct worker_call){&more, .finish = finish_search}, error);
+    return start(request, "search", (struct worker_call){&more, .finish = file_result_search},
+                 error);
 }
 
 static int handle_pack(struct request *request, struct error *error)
 {
-    struct worker_call call = {.finish = finish_empty, .stdout_fd = &request->fds[0]};
+    struct worker_call call = {.finish = file_result_empty, .stdout_fd = request->fds};
     return start(request, "pack", call, error);
 }
 
 static int handle_unpack(struct request *request, struct error *error)
 {
-    struct worker_call call = {.finish = finish_empty, .stdin_fd = &request->fds[0]};
+    struct worker_call call = {.finish = file_result_empty, .stdin_fd = request->fds};
     return start(request, "unpack", call, error);
 }
 
