@@ -128,7 +128,7 @@ _Noreturn static void run_scanner(const struct disk_watch *disk, int reports)
     /* It must hold no lock, socket or pipe of the supervisor's. The pipe ends it between scans,
      * and the signal during one; joining a namespace would cancel that signal, so it comes last. */
     const int keep[] = {reports, disk->folder, disk->proc};
-    struct statfs store;
+    struct statfs store = {0};
     struct disk_report first = {0};
     if (setns(disk->init_pidfd, CLONE_NEWUSER) < 0 || close_other_fds(keep, COUNT(keep)) < 0 ||
         prctl(PR_SET_DUMPABLE, 0) < 0 || prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 ||

@@ -12,8 +12,8 @@ static cpu_set_t sixteen_scattered(void)
 {
     cpu_set_t allowed;
     CPU_ZERO(&allowed);
-    for (int i = 1; i <= 16; i++)
-        CPU_SET(3 * i, &allowed);
+    for (int cpu = 3; cpu <= 48; cpu += 3)
+        CPU_SET(cpu, &allowed);
     return allowed;
 }
 
