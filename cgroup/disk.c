@@ -71,20 +71,23 @@ static void tick(const struct scanner *scanner)
         _exit(0);
 }
 
-/* The filesystem's free space is a quick hint that the sandbox may have passed its limit. Only a
- * hint: others write there, and delete. */
+/* The filesystem's free space is a quick hint that the sandbox has passed its ceiling, or has made
+ * room so that the ceiling must come down. Only a hint: others write there, and delete. */
 static void wait_for_next_scan(const struct scanner *scanner)
 {
     double start = monotonic_seconds();
+    uint64_t last_free = scanner->free_before, taken = 0, freed = 0;
     for (;;) {
         tick(scanner);
-        double waited = monotonic_seconds() - start;
         uint64_t free_now = free_bytes(scanner->disk->folder);
-        uint64_t growth = scanner->free_before - MIN(free_now, scanner->free_before);
-        if (scanner->bytes + growth > scanner->ceiling &&
-            waited >= scanner->cost * URGENT_COST_FACTOR)
-            return;
-        if (waited >= MAX(ROUTINE_SECONDS, scanner->cost * ROUTINE_COST_FACTOR))
+        taken += last_free - MIN(free_now, last_free);
+        freed += free_now - MIN(free_now, last_free);
+        last_free = free_now;
+        bool urgent = scanner->bytes + taken > scanner->ceiling ||
+                      (scanner->strikes > 0 && freed > TIDYING_ROOM);
+        double wait = urgent ? scanner->cost * URGENT_COST_FACTOR
+                             : MAX(ROUTINE_SECONDS, scanner->cost * ROUTINE_COST_FACTOR);
+        if (monotonic_seconds() >= start + wait)
             return;
     }
 }

@@ -82,26 +82,25 @@ static void describe_all(struct resources *resources)
     const struct limits *limits = &resources->limits;
     const struct group *const *doing = resources->groups.doing;
     if (limits->memory) {
-        struct enforcement *memory =
-            describe(resources, "memory", doing[JOB_MEMORY], "watchdog",
-                     "no cgroup can hold --memory here, so a watchdog does, and a command can "
-                     "overshoot; " CGROUP_FIX);
+        struct enforcement *memory = describe(resources, "memory", doing[JOB_MEMORY], "watchdog",
+                                              "a command can overshoot; " CGROUP_FIX);
         if (resources->groups.swap_escapes)
-            memory->gap = "this kernel does not count swap, so --memory leaves it out; boot "
-                          "with swapaccount=1";
+            memory->gap = "this kernel does not count swap; boot it with swapaccount=1";
     }
     if (limits->cpus > 0)
         describe(resources, "cpus", doing[JOB_CPU_LIMIT], "affinity",
-                 "no cgroup can hold --cpus here, so it is rounded up to whole CPUs; " CGROUP_FIX);
+                 "it is rounded up to whole CPUs; " CGROUP_FIX);
     if (limits->pids)
-        describe(resources, "pids", doing[JOB_PIDS], "watchdog",
-                 "no cgroup can hold --pids here, so it is exact for each unprivileged user, and "
-                 "the total can overshoot; " CGROUP_FIX);
+        describe(
+            resources, "pids", doing[JOB_PIDS], "watchdog",
+            "the total over several users, or for the host's root, can overshoot; " CGROUP_FIX);
     if (limits->disk)
         describe(resources, "disk", NULL, "watchdog",
-                 "a watchdog holds --disk, so a fast writer can overshoot; for a hard limit, keep "
-                 "HUTCH_HOME on a filesystem of that size");
-    describe(resources, "pause", doing[JOB_FREEZE], "signals", NULL);
+                 "a fast writer can overshoot; for a hard limit, keep HUTCH_HOME on a "
+                 "filesystem of that size");
+    describe(resources, "pause", doing[JOB_FREEZE], "signals",
+             "programs can notice SIGCONT, or arrange to be sent it; for a freezer, give "
+             "--cgroup-parent a cgroup delegated to you");
 }
 
 static int set_up(struct resources *resources, const struct resources_options *options,

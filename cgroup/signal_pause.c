@@ -7,10 +7,13 @@
 
 #include <signal.h>
 #include <string.h>
+#include <sys/param.h>
 
 #define POLL_SECONDS 0.0005
 /* Waiting for a parent lets one pass stop a whole chain of descendants. */
 #define PARENT_POLLS 4
+/* How long a parent that has just been continued may take to deal with its signals. */
+#define SETTLE_SECONDS 0.1
 
 static bool is_listed(const struct proc_table *list, const struct proc_entry *process)
 {
@@ -97,9 +100,35 @@ int signals_pause(int proc, struct proc_table *stopped, struct error *error)
     return 0;
 }
 
+static bool has_news_of_a_child(int proc, const struct proc_entry *process)
+{
+    AUTO_BUFFER struct buffer status = {0};
+    return read_process_file(proc, process, "status", &status) >= 0 &&
+           field_number(buffer_text(&status), "ShdPnd:", 16) & 1U << (SIGCHLD - 1);
+}
+
+/* The SIGCHLD that waits for a parent still says "stopped". One that believes it, such as
+ * script(1), stops itself in turn, and must be woken again before its own parent can see that. */
+static void continue_process(int proc, const struct proc_entry *process, double deadline)
+{
+    bool may_stop_again = has_news_of_a_child(proc, process);
+    if (proc_signal(proc, process, SIGCONT) < 0 || !may_stop_again)
+        return;
+    deadline = MIN(deadline, monotonic_seconds() + SETTLE_SECONDS);
+    struct proc_entry now;
+    while (proc_read_entry(proc, process->pid, &now) == 0) {
+        if (now.state == 'T')
+            proc_signal(proc, process, SIGCONT);
+        if (!strchr("RD", now.state) || monotonic_seconds() > deadline)
+            return;
+        sleep_seconds(POLL_SECONDS);
+    }
+}
+
 void signals_resume(int proc, struct proc_table *stopped)
 {
+    double deadline = monotonic_seconds() + PATIENCE_SECONDS;
     for (size_t i = stopped->count; i-- > 0;)
-        proc_signal(proc, &stopped->entries[i], SIGCONT);
+        continue_process(proc, &stopped->entries[i], deadline);
     proc_table_free(stopped);
 }
