@@ -214,6 +214,7 @@ double epoch_seconds(void);
 bool starts_with(const char *text, const char *prefix);
 /* The length of the UTF-8 character at `data`; 0 if it is invalid; -1 if `size` cuts it short. */
 int utf8_length(const char *data, size_t size);
+bool is_utf8(const char *data, size_t size);
 /* How many bytes at the end of `data` begin a character that is not complete yet. */
 size_t utf8_unfinished(const char *data, size_t size);
 /* Appends text for a person's terminal: control characters and invalid bytes become \xNN. */
@@ -222,6 +223,8 @@ void append_base64(struct buffer *out, const void *data, size_t size);
 int decode_base64(struct buffer *out, const char *text);
 /* Appends `text` as one word for a POSIX shell. */
 void append_shell_word(struct buffer *out, const char *text);
+/* Appends words as a person would type them: quoted only where that is needed. */
+void append_command_line(struct buffer *out, const struct strings *words);
 /* The choice that `word` is most likely a typing mistake for, or NULL. */
 const char *closest_word(const char *word, const struct strings *choices);
 /* Adds "; did you mean X?" or else the list of choices. Returns -1. */

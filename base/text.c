@@ -33,6 +33,17 @@ int utf8_length(const char *data, size_t size)
     return (int)length;
 }
 
+bool is_utf8(const char *data, size_t size)
+{
+    for (size_t at = 0; at < size;) {
+        int length = utf8_length(data + at, size - at);
+        if (length <= 0)
+            return false;
+        at += (size_t)length;
+    }
+    return true;
+}
+
 size_t utf8_unfinished(const char *data, size_t size)
 {
     for (size_t back = 1; back <= MIN(size, 3); back++)
@@ -109,6 +120,21 @@ void append_shell_word(struct buffer *out, const char *text)
     }
     buffer_append_text(out, text);
     buffer_append_text(out, "'");
+}
+
+void append_command_line(struct buffer *out, const struct strings *words)
+{
+    for (size_t i = 0; i < words->count; i++) {
+        const char *word = words->items[i];
+        const char *end = word;
+        while (*end && (isalnum((unsigned char)*end) || strchr("%+,-./:=@_", *end)))
+            end++;
+        buffer_append_text(out, i > 0 ? " " : "");
+        if (*word && !*end)
+            buffer_append_text(out, word);
+        else
+            append_shell_word(out, word);
+    }
 }
 
 #define MAX_COMPARED_WORD 63

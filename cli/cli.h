@@ -36,8 +36,49 @@ extern const struct command command_run, command_start, command_exec, command_sh
     command_inspect, command_stats, command_logs, command_cp, command_diff, command_pause,
     command_resume, command_stop, command_rm, command_image, command_policy;
 
+/* ---- arguments.c and help.c ---- */
+
+/* Returns 1 if the words ask for help. */
+int parse_arguments(const struct command *command, char **words, struct arguments *arguments,
+                    struct error *error);
+void arguments_free(struct arguments *arguments);
+/* The command's own flags, then the sandbox's if it takes them; NULL past the last. */
+const struct flag *command_flag(const struct command *command, size_t index);
+/* `path` is how the command is called: "hutch image". */
+void print_help(const struct command *command, const char *path);
+
+/* ---- target.c ---- */
+
 /* Opens the store and clears what dead hutch processes left in it. */
 int open_store(struct store *store, struct error *error);
+
+/* A sandbox that a command acts on. */
+struct target {
+    struct store store;
+    struct record record;
+    struct connection connection;
+    bool is_open, is_connected;
+};
+
+int target_open(struct target *target, const char *name, struct error *error);
+/* Returns 0 with `is_connected` false if the sandbox is stopped; `error` then says so. */
+int target_try_connect(struct target *target, struct error *error);
+/* Opens a sandbox that must be running. */
+int target_connect(struct target *target, const char *name, struct error *error);
+void target_close(struct target *target);
+#define AUTO_TARGET __attribute__((cleanup(target_close)))
+/* Like connection_receive, but serves the event loop meanwhile. */
+cJSON *await_reply(struct connection *connection, struct error *error);
+/* Says what a status alone does not tell, and returns the status. */
+int report_ending(const cJSON *result);
+/* The "timeout" flag, added to `params` in seconds if it was given. */
+int add_timeout(const struct arguments *arguments, cJSON *params, struct error *error);
+
+/* ---- status.c ---- */
+
+int print_inspection(const char *name, struct error *error);
+
+/* ---- table.c ---- */
 
 /* Prints `cells` as rows of `columns` aligned columns, with control characters made harmless. */
 void print_table(const struct strings *cells, size_t columns);

@@ -56,16 +56,27 @@ struct mount_plan {
     const char *folder;           /* the sandbox's, absolute */
     const struct strings *layers; /* lowest first; empty for the image "host" */
     const char *hostname;
+    const char *workdir; /* made if it is missing; may be NULL */
     bool host_network;
     bool throwaway;
     int idmapped[MAX_VOLUMES]; /* under IDS_SHIFTED, each volume as a detached mount */
+    size_t idmapped_count;
+    struct strings sources; /* of the volumes, with links resolved */
 };
 
-/* Supervisor, before the sandbox exists: makes the folders and detaches the volumes. */
-int mounts_prepare(struct mount_plan *plan, int folder, struct error *error);
-/* Supervisor, once the id map of `pid` is written: maps the detached volumes with it. */
-int mounts_idmap(const struct mount_plan *plan, pid_t pid, struct error *error);
-void mounts_release(struct mount_plan *plan);
+/* The steps of a start, in order. The first two and the last run in the supervisor. */
+
+/* Before the first process exists, so that it inherits them: detaches the volumes to idmap. */
+int mounts_detach(struct mount_plan *plan, struct error *error);
+/* Once the id map of `pid` is written: idmaps those volumes, and makes the writable layers. */
+int mounts_prepare(const struct mount_plan *plan, int folder, pid_t pid, struct error *error);
 /* First process, in its new namespaces: becomes their root, builds the tree, and makes it the
  * working directory, ready for pivot_root. */
 int mounts_build(const struct mount_plan *plan, struct error *error);
+void mounts_release(struct mount_plan *plan);
+
+/* The names of the writable layers in the sandbox's folder. */
+void mounts_writable_layers(const struct mounts_spec *spec, struct strings *names);
+
+/* First process: opens a host file through a read-only mount of its own. */
+int open_read_only_copy(const char *path, struct error *error);

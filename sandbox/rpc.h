@@ -53,11 +53,32 @@ struct method {
     bool while_paused; /* may be called while the sandbox is paused */
 };
 
-extern const struct method file_methods[], diff_methods[];
+extern const struct method attach_methods[], diff_methods[], exec_methods[], file_methods[],
+    sandbox_methods[], shell_methods[];
 
 /* Both free the request. request_reply frees the result too. */
 void request_reply(struct request *request, cJSON *result);
 void request_fail(struct request *request, const struct error *error);
+void request_fail_stopped(struct request *request);
+/* Frees a request whose client has left. */
+void request_discard(struct request *request);
+
+/* Sends a notification that carries the request's id, and frees `params`. `fd` is passed along and
+ * taken, unless it is -1. */
+void request_notify(struct request *request, const char *method, cJSON *params, int fd);
+/* How many bytes wait for the client to read them. */
+size_t request_backlog(const struct request *request);
+bool request_has_client(const struct request *request);
+
+/* ---- params.c ---- */
+
+/* Checks `params` against the list, and removes its null members. */
+int params_check(const struct param *list, cJSON *params, struct error *error);
+bool request_wants_base64(const struct request *request);
+/* The "rows" and "columns" params. */
+struct terminal_size request_terminal_size(const struct request *request);
+/* The "max_output" param, within bounds. */
+int request_max_output(const struct request *request, size_t *bytes, struct error *error);
 
 #define ENCODING_PARAM                                  \
     {                                                   \

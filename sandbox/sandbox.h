@@ -1,6 +1,7 @@
 /* A sandbox's life, as the command line uses it. */
 #pragma once
 
+#include "exec/exec.h"
 #include "sandbox/spec.h"
 
 /* ---- record.c: a sandbox's folder in the store ---- */
@@ -8,6 +9,9 @@
 #define SANDBOX_SOCKET "socket"
 #define SANDBOX_EVENTS "events.jsonl"
 #define SANDBOX_OLD_EVENTS "events.old.jsonl"
+/* Each exists while the sandbox is in that state. */
+#define SANDBOX_PAUSED "paused"
+#define SANDBOX_STOPPED "stopped"
 
 struct record {
     char *name;
@@ -20,12 +24,67 @@ struct record {
 int record_open(const struct store *store, const char *name, struct record *record,
                 struct error *error);
 void record_close(struct record *record);
+/* Makes the folder and locks it. The default image is bootstrapped if it is asked for and missing.
+ * Without `keep`, the sandbox is removed when it ends. */
+int record_create(const struct store *store, const struct spec *spec, const struct strings *command,
+                  bool keep, struct record *record, struct error *error);
+/* Whoever holds the lock owns the folder: the supervisor, for all its life. Fails with kind "busy"
+ * if it is not free within `seconds`. */
+int record_lock(const struct record *record, double seconds, struct error *error);
+bool record_is_locked(const struct record *record);
+/* Needs the lock. */
+int record_remove(const struct store *store, const struct record *record, struct error *error);
+/* Needs the lock. Removes all that belongs to a running sandbox, and notes why it ended. */
+int record_mark_stopped(const struct record *record, const char *reason, struct error *error);
+/* "running", "paused" or "stopped" */
+const char *record_state(const struct record *record);
+/* What `inspect` says of any sandbox, running or not. */
+cJSON *record_describe(const struct record *record);
+/* Every sandbox's name, sorted. */
+int records_list(const struct store *store, struct strings *names, struct error *error);
+/* Clears what dead supervisors left. */
+void records_sweep(const struct store *store);
+
+/* ---- events.c ---- */
+
+/* The last `tail` stored events, oldest first; each is the text of a JSON object. */
+int events_read(int folder, uint64_t tail, struct strings *lines, struct error *error);
+
+/* ---- supervisor.c: makes the calling process a sandbox's supervisor ---- */
+
+struct supervisor;
+
+/* Takes the record, which must be locked, even when it fails. */
+struct supervisor *supervisor_start(const struct store *store, struct record *record,
+                                    struct error *error);
+struct channel *supervisor_channel(struct supervisor *supervisor);
+/* Starts a command in the foreground, on three descriptors that hutch made. The sandbox ends with
+ * it. `term` is NULL unless stdout is a terminal. */
+int supervisor_run_command(struct supervisor *supervisor, const struct strings *argv, const int fds[3], const char *term,
+                           struct error *error);
+void supervisor_signal_command(struct supervisor *supervisor, int signal);
+/* Serves clients until the sandbox is over, and cleans up. Returns the status for `hutch run`;
+ * `explanation` gets text if that status needs any. */
+int supervisor_serve(struct supervisor *supervisor, struct error *explanation);
+/* Ends a sandbox that has not been served yet. */
+void supervisor_abort(struct supervisor *supervisor);
+
+/* ---- daemon.c ---- */
+
+/* Starts a supervisor in the background for a locked record, and returns once it serves. The lock
+ * goes with it. `owner` is -1, or a socket that becomes a client: then the record's command is not
+ * started, and the sandbox stops when that client leaves. */
+int sandbox_start_detached(const struct store *store, struct record *record, int owner,
+                           struct error *error);
 
 /* ---- connection.c: a client of the protocol ---- */
 
 struct connection {
     int socket;
+    bool woke_sandbox;
+    int last_id;
     struct buffer input;
+    size_t parsed; /* of `input` */
     int fds[MAX_PASSED_FDS]; /* received and not yet taken */
     size_t fd_count;
     /* Called for each notification that arrives while a reply is awaited; may be NULL. */
@@ -46,5 +105,11 @@ int connection_send(struct connection *connection, const char *method, cJSON *pa
                     const int *fds, size_t fd_count, struct error *error);
 /* Waits for the next reply and returns its result. */
 cJSON *connection_receive(struct connection *connection, struct error *error);
+/* Takes in what has arrived, without waiting. Returns 1 with a reply's result in `*result`, or 0 if
+ * there is none yet. */
+int connection_poll(struct connection *connection, cJSON **result, struct error *error);
+/* Sends a request that gets no reply. */
+int connection_notify(struct connection *connection, const char *method, cJSON *params,
+                      struct error *error);
 cJSON *connection_call(struct connection *connection, const char *method, cJSON *params,
                        struct error *error);

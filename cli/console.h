@@ -1,0 +1,52 @@
+/* The caller's side of a command in the foreground: its terminal, its signals and its streams. */
+#pragma once
+
+#include "cli/cli.h"
+
+#include <pthread.h>
+
+/* ---- console.c ---- */
+
+/* True if a person sits at stdin and stdout, and hutch is in the foreground there. */
+bool console_is_interactive(void);
+const char *console_term(void);
+struct terminal_size console_size(void);
+void console_add_size(cJSON *params);
+/* Passes every key on untouched, until console_restore. */
+void console_make_raw(void);
+void console_restore(void);
+/* From now on the signals that a person or a CI runner sends, and SIGWINCH, go to `handle`, through
+ * the event loop. Call it before any thread is started. */
+int console_take_signals(void (*handle)(void *owner, int signal), void *owner, struct error *error);
+
+/* Flags that Docker's users type by habit, and that ask for what hutch does anyway. */
+#define HABIT_FLAGS                                                                \
+    {"interactive", 'i', FLAG_SWITCH, NULL, "no effect: stdin is always passed on"}, \
+        {"tty", 't', FLAG_SWITCH, NULL, "no effect: with a terminal, the command gets one"}
+
+/* ---- relay.c: copies bytes between the caller's streams and the command's ---- */
+
+struct pump {
+    int from, to;
+    int stop; /* readable once the command has ended */
+    bool is_input, is_running;
+    int failure; /* errno of a write that failed */
+    pthread_t thread;
+};
+
+struct relay {
+    bool has_terminal;
+    int inside[3]; /* the command's ends; -1 for a stream that goes through its terminal */
+    int outside[3];
+    int master;
+    int stop;
+    struct pump pumps[3];
+};
+
+/* Makes a pipe for each stream that does not go through a terminal. */
+int relay_open(struct relay *relay, struct error *error);
+/* Closes the command's ends, and starts to copy. Takes `master`, which is -1 with no terminal. */
+int relay_start(struct relay *relay, int master, struct error *error);
+void relay_resize(const struct relay *relay);
+/* Copies what the command wrote before it ended, and closes everything. */
+int relay_finish(struct relay *relay, struct error *error);

@@ -1,0 +1,179 @@
+/* hutch run and hutch start: make a new sandbox. In `run`, this process is its supervisor. */
+#include "cli/console.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+/* In the store, once the hint has been given. */
+#define NETWORK_HINT_GIVEN "network-hint"
+
+struct creation {
+    struct store store;
+    bool has_store;
+    struct spec spec;
+    struct strings argv;
+    struct record record;
+};
+
+static void creation_free(struct creation *creation)
+{
+    record_close(&creation->record);
+    strings_free(&creation->argv);
+    spec_free(&creation->spec);
+    if (creation->has_store)
+        store_close(&creation->store);
+}
+
+static void hint_at_network(const struct creation *creation)
+{
+    if (!creation->spec.network_chosen && isatty(STDIN_FILENO) && isatty(STDERR_FILENO) &&
+        create_file(creation->store.fd, NETWORK_HINT_GIVEN, 0600, "") == 0)
+        notice("this sandbox has no network; for apt, pip or git, add --net host");
+}
+
+static int create(const struct arguments *arguments, bool keep, struct creation *creation,
+                  struct error *error)
+{
+    AUTO_JSON cJSON *options = options_resolve(arguments->sandbox_flags, error);
+    if (!options || spec_parse(options, &creation->spec, error) < 0)
+        return -1;
+    const char *entrypoint = creation->spec.entrypoint;
+    if (entrypoint && *entrypoint)
+        strings_add(&creation->argv, entrypoint);
+    strings_add_all(&creation->argv, &arguments->words);
+    for (size_t i = 0; keep && i < creation->argv.count; i++)
+        if (!is_utf8(creation->argv.items[i], strlen(creation->argv.items[i])))
+            return fail(error, "the command is not UTF-8 text, so it cannot be stored");
+
+    /* What dead processes left in the store is swept later, while the sandbox is starting. */
+    if (store_open(&creation->store, error) < 0)
+        return -1;
+    creation->has_store = true;
+    if (record_create(&creation->store, &creation->spec, &creation->argv, keep, &creation->record, error) < 0) {
+        records_sweep(&creation->store);
+        return -1;
+    }
+    hint_at_network(creation);
+    return 0;
+}
+
+struct foreground {
+    struct supervisor *supervisor;
+    struct relay relay;
+};
+
+static void on_signal(void *owner, int signal)
+{
+    struct foreground *foreground = owner;
+    if (signal == SIGWINCH)
+        relay_resize(&foreground->relay);
+    else
+        supervisor_signal_command(foreground->supervisor, signal);
+}
+
+static int launch(struct foreground *foreground, const struct strings *argv, struct error *error)
+{
+    struct relay *relay = &foreground->relay;
+    AUTO_CLOSE int master = -1;
+    AUTO_CLOSE int slave = -1;
+    if (relay_open(relay, error) < 0 || console_take_signals(on_signal, foreground, error) < 0)
+        return -1;
+    if (relay->has_terminal) {
+        if (terminal_open(supervisor_channel(foreground->supervisor), &master, &slave, error) < 0)
+            return -1;
+        terminal_resize(master, console_size());
+    }
+    int fds[3];
+    for (size_t i = 0; i < COUNT(fds); i++)
+        fds[i] = relay->inside[i] < 0 ? slave : relay->inside[i];
+    const char *term = relay->has_terminal ? console_term() : NULL;
+    if (supervisor_run_command(foreground->supervisor, argv, fds, term, error) < 0)
+        return -1;
+    return relay_start(relay, take_fd(&master), error);
+}
+
+static int run_run(const struct arguments *arguments, struct error *error)
+{
+    __attribute__((cleanup(creation_free))) struct creation creation = {0};
+    if (create(arguments, false, &creation, error) < 0)
+        return -1;
+    if (creation.argv.count == 0) {
+        strings_add(&creation.argv, "sh");
+        strings_add(&creation.argv, "-c");
+        strings_add(&creation.argv, "command -v bash >/dev/null && exec bash; exec sh");
+    }
+    struct foreground foreground = {supervisor_start(&creation.store, &creation.record, error)};
+    if (!foreground.supervisor)
+        return -1;
+    if (launch(&foreground, &creation.argv, error) < 0) {
+        supervisor_abort(foreground.supervisor);
+        relay_finish(&foreground.relay, &(struct error){0});
+        return -1;
+    }
+    struct error explanation;
+    int status = supervisor_serve(foreground.supervisor, &explanation);
+    if (relay_finish(&foreground.relay, error) < 0)
+        return -1;
+    if (explanation.text[0])
+        notice("%s", explanation.text);
+    return status;
+}
+
+static int run_start(const struct arguments *arguments, struct error *error)
+{
+    __attribute__((cleanup(creation_free))) struct creation creation = {0};
+    if (create(arguments, true, &creation, error) < 0)
+        return -1;
+    AUTO_FREE char *name = xstrdup(creation.record.name);
+    if (sandbox_start_detached(&creation.store, &creation.record, -1, error) < 0)
+        return -1;
+    if (json_bool(arguments->flags, "json", false))
+        return print_inspection(name, error);
+    puts(name);
+    return 0;
+}
+
+static const struct flag run_flags[] = {
+    HABIT_FLAGS,
+    {"rm", 0, FLAG_SWITCH, NULL, "no effect: the sandbox is always removed"},
+    {0},
+};
+
+const struct command command_run = {
+    .name = "run",
+    .usage = "[options] [-- COMMAND...]",
+    .summary = "Run one command, or a shell, in a sandbox that is then removed",
+    .examples = "hutch run -- python3 -c 'print(6 * 7)'\n"
+                "hutch run --net host\n"
+                "hutch run -v .:/work:overlay -w /work --memory 1g --timeout 10m -- make test\n"
+                "tar -c . | hutch run --policy ci -- tar -t\n",
+    .flags = run_flags,
+    .takes_sandbox_flags = true,
+    .max_words = ANY_NUMBER,
+    .command_from = 1,
+    .run = run_run,
+};
+
+static const struct flag start_flags[] = {
+    {"json", 0, FLAG_SWITCH, NULL, "print what `hutch inspect` would, in place of the name"},
+    {0},
+};
+
+const struct command command_start = {
+    .name = "start",
+    .usage = "[options] [-- COMMAND...]",
+    .summary = "Start a sandbox that stays, and print its name",
+    .details = "COMMAND runs in the background, with its output in `hutch logs`. The sandbox stays\n"
+               "when it ends.",
+    .examples = "hutch start --name box --net host\n"
+                "hutch start -v .:/work -w /work --memory 2g --cpus 1\n"
+                "hutch start --name web -- python3 -m http.server\n",
+    .flags = start_flags,
+    .takes_sandbox_flags = true,
+    .max_words = ANY_NUMBER,
+    .command_from = 1,
+    .run = run_start,
+};

@@ -1,0 +1,227 @@
+/* hutch sh: text, or a person, at a stateful shell. */
+#include "cli/console.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/ttydefaults.h>
+#include <unistd.h>
+
+#define MAX_TEXT (32 * MIB)
+#define INPUT_POLL_SECONDS 0.1
+
+struct visit {
+    struct connection *connection;
+    const char *shell;
+    bool is_attached;
+    struct watch keys;
+};
+
+static cJSON *new_params(const struct visit *visit)
+{
+    cJSON *params = cJSON_CreateObject();
+    cJSON_AddStringToObject(params, "shell", visit->shell);
+    return params;
+}
+
+static cJSON *new_data_params(const struct visit *visit)
+{
+    cJSON *params = new_params(visit);
+    cJSON_AddStringToObject(params, "encoding", "base64");
+    return params;
+}
+
+static cJSON *new_stream_params(const struct visit *visit)
+{
+    cJSON *params = new_data_params(visit);
+    cJSON_AddTrueToObject(params, "stream");
+    cJSON_AddStringToObject(params, "on_slow_client", "wait");
+    return params;
+}
+
+/* Ends hutch as the signal would have. The command, if it still runs, stays with the shell. */
+static _Noreturn void leave(int signal)
+{
+    console_restore();
+    _exit(128 + signal);
+}
+
+static void interrupt(const struct visit *visit)
+{
+    connection_notify(visit->connection, "shell.interrupt", new_params(visit), &(struct error){0});
+}
+
+static void print_output(const struct visit *visit, const cJSON *holder)
+{
+    AUTO_BUFFER struct buffer output = {0};
+    decode_base64(&output, json_string(holder, "output", ""));
+    if (write_all(STDOUT_FILENO, output.data, output.size) < 0) {
+        interrupt(visit);
+        leave(SIGPIPE);
+    }
+}
+
+static void on_notification(struct connection *connection, const char *method, const cJSON *params)
+{
+    if (strcmp(method, "output") == 0)
+        print_output(connection->owner, params);
+}
+
+static void on_signal(void *owner, int signal)
+{
+    struct visit *visit = owner;
+    if (signal == SIGINT) {
+        interrupt(visit);
+    } else if (signal != SIGWINCH) {
+        leave(signal);
+    } else if (visit->is_attached) {
+        cJSON *params = new_params(visit);
+        console_add_size(params);
+        connection_notify(visit->connection, "shell.resize", params, &(struct error){0});
+    }
+}
+
+static void on_keys(void *owner, uint32_t events)
+{
+    (void)events;
+    struct visit *visit = owner;
+    char keys[4 * KIB];
+    ssize_t size = read(STDIN_FILENO, keys, sizeof(keys));
+    if (size <= 0)
+        leave(SIGHUP);
+    cJSON *params = new_data_params(visit);
+    json_add_base64(params, "text", keys, (size_t)size);
+    connection_notify(visit->connection, "shell.type", params, &(struct error){0});
+}
+
+static cJSON *ask(const struct visit *visit, const char *method, cJSON *params, struct error *error)
+{
+    if (connection_send(visit->connection, method, params, NULL, 0, error) < 0)
+        return NULL;
+    return await_reply(visit->connection, error);
+}
+
+/* `text` is NULL for a prompt. */
+static cJSON *attach(struct visit *visit, const char *text, struct error *error)
+{
+    cJSON *params = new_data_params(visit);
+    if (text)
+        cJSON_AddStringToObject(params, "command", text);
+    json_add_text(params, "term", console_term());
+    console_add_size(params);
+    visit->is_attached = true;
+    console_make_raw();
+    watch_start(&visit->keys, STDIN_FILENO, EPOLLIN, on_keys, visit);
+    cJSON *result = ask(visit, "shell.attach", params, error);
+    watch_set(&visit->keys, 0);
+    console_restore();
+    return result;
+}
+
+/* Our stdin is read only once the command waits for it, so that a loop around hutch keeps its own. */
+static cJSON *answer_wait(const struct visit *visit, bool wants_input, struct error *error)
+{
+    cJSON *params = new_stream_params(visit);
+    if (wants_input && poll(&(struct pollfd){STDIN_FILENO, POLLIN}, 1, 0) > 0) {
+        char data[64 * KIB] = {CEOF};
+        ssize_t size = read(STDIN_FILENO, data, sizeof(data));
+        json_add_base64(params, "text", data, size > 0 ? (size_t)size : 1);
+        return ask(visit, "shell.input", params, error);
+    }
+    if (wants_input) {
+        cJSON_AddTrueToObject(params, "until_done");
+        cJSON_AddNumberToObject(params, "timeout", INPUT_POLL_SECONDS);
+    }
+    return ask(visit, "shell.wait", params, error);
+}
+
+static cJSON *run_text(const struct visit *visit, const struct arguments *arguments,
+                       const char *text, bool as_json, struct error *error)
+{
+    cJSON *params = as_json ? new_params(visit) : new_stream_params(visit);
+    cJSON_AddStringToObject(params, "command", text);
+    cJSON_AddFalseToObject(params, "echo");
+    cJSON_AddStringToObject(params, "on_timeout", "kill");
+    if (as_json) {
+        cJSON_AddStringToObject(params, "stdin", "null");
+        cJSON_AddTrueToObject(params, "until_done");
+    }
+    if (add_timeout(arguments, params, error) < 0) {
+        cJSON_Delete(params);
+        return NULL;
+    }
+    cJSON *result = ask(visit, "shell.run", params, error);
+    while (result && !cJSON_IsNumber(json_get(result, "exit_code"))) {
+        bool wants_input = strcmp(json_string(result, "state", ""), "waiting_input") == 0;
+        print_output(visit, result);
+        cJSON_Delete(result);
+        result = answer_wait(visit, wants_input, error);
+    }
+    return result;
+}
+
+static int read_text(const struct strings *words, struct buffer *text, struct error *error)
+{
+    for (size_t i = 1; i < words->count; i++)
+        buffer_printf(text, "%s%s", i > 1 ? " " : "", words->items[i]);
+    if (words->count == 1 && buffer_read_all(text, STDIN_FILENO) < 0)
+        return fail_errno(error, "cannot read the text from stdin");
+    if (strlen(buffer_text(text)) != text->size)
+        return fail(error, "the text holds a NUL byte, which no shell command can");
+    return 0;
+}
+
+static int run_sh(const struct arguments *arguments, struct error *error)
+{
+    bool as_json = json_bool(arguments->flags, "json", false);
+    bool is_person = console_is_interactive() && !as_json && !json_get(arguments->flags, "timeout");
+    bool wants_prompt = is_person && arguments->words.count == 1;
+    AUTO_TARGET struct target target = {0};
+    AUTO_BUFFER struct buffer text = {.limit = MAX_TEXT};
+    struct visit visit = {&target.connection, json_string(arguments->flags, "shell", "main")};
+    if (target_connect(&target, arguments->words.items[0], error) < 0 ||
+        (!wants_prompt && read_text(&arguments->words, &text, error) < 0) ||
+        console_take_signals(on_signal, &visit, error) < 0)
+        return -1;
+    target.connection.on_notification = on_notification;
+    target.connection.owner = &visit;
+
+    AUTO_JSON cJSON *result = is_person ? attach(&visit, wants_prompt ? NULL : buffer_text(&text), error)
+                                        : run_text(&visit, arguments, buffer_text(&text), as_json, error);
+    if (!result)
+        return -1;
+    if (as_json) {
+        json_print(result);
+        return (int)json_number(result, "exit_code", 0);
+    }
+    print_output(&visit, result);
+    if (wants_prompt)
+        write_all(STDOUT_FILENO, "\n", 1);
+    return report_ending(result);
+}
+
+static const struct flag flags[] = {
+    {"shell", 0, FLAG_VALUE, "NAME", "which shell; each has its own state (default: main)"},
+    {"timeout", 0, FLAG_VALUE, "TIME", "kill the command, and all it started, after this long"},
+    {"json", 0, FLAG_SWITCH, NULL, "print the protocol's reply; the command gets no input"},
+    {0},
+};
+
+const struct command command_sh = {
+    .name = "sh",
+    .usage = "[options] NAME [TEXT]",
+    .summary = "Run text in a sandbox's stateful shell, or attach a terminal to it",
+    .details = "The directory, variables, functions and jobs carry over from call to call. With no\n"
+               "TEXT, a terminal gets a prompt (Ctrl-D or `exit` leaves the shell as it is), and a\n"
+               "pipe gives the text.",
+    .examples = "hutch sh box 'cd /tmp; x=41'\n"
+                "hutch sh box 'echo $PWD $((x + 1))'\n"
+                "hutch sh --shell server box 'python3 -m http.server &'\n"
+                "hutch sh box\n",
+    .flags = flags,
+    .min_words = 1,
+    .max_words = ANY_NUMBER,
+    .command_from = 2,
+    .run = run_sh,
+};

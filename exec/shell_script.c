@@ -1,0 +1,126 @@
+/* All the bash that hutch writes. docs/shell.md explains the scheme.
+ *
+ * Bash reads orders from a pipe and has its own output on the null device, so prompts go nowhere.
+ * A command's text is never part of an order: it lies in a file that the order sources. */
+#include "exec/shell.h"
+
+#include <string.h>
+
+/* Where bash keeps hutch's descriptors: above the numbers that scripts use, and below 64, a common
+ * limit. The terminal is the highest, since bash saves 0 to 2 just above their replacement. */
+#define DUMP "53"
+#define REPORTS "54"
+#define SCRIPT "55"
+#define TERMINAL "56"
+
+/* Bash has no way to mark a descriptor close-on-exec, but it marks the copy that it saves (as 10)
+ * during a redirection, and a copy of that inherits the mark. So no command ever sees these. */
+static const char hide_descriptors[] = "{ exec " DUMP ">&10; } 3>&-; "
+                                       "{ exec " REPORTS ">&10; } 4>&-; "
+                                       "{ exec " SCRIPT "<&10; } 5<&-; "
+                                       "{ exec " TERMINAL "<&10; } 6<&-; "
+                                       "exec 3>&- 4>&- 5<&- 6<&- >/dev/null 2>&1\n";
+_Static_assert(BASH_DUMP == 3 && BASH_FDS == 7, "hide_descriptors names them by number");
+
+/* Defined before any alias can be, and read-only, so that no command can break them. */
+static const char functions[] =
+    /* TAG STATUS: tags what the command starts, and brings back $?. */
+    "_hutch_begin() { builtin ulimit -Sx \"$1\"; builtin return \"$2\"; }\n"
+    /* STATUS ID */
+    "_hutch_report() { builtin printf 'S%s %s %s\\0' \"$2\" \"$1\" \"${PWD-}\" >&" REPORTS "; }\n"
+    "_hutch_end() { builtin export -p >&" DUMP "; _hutch_report \"$@\"; }\n"
+    /* TERM, or nothing when no person is there. */
+    "_hutch_reader() {\n"
+    "    builtin local name\n"
+    "    builtin export \"TERM=${1-dumb}\"\n"
+    "    for name in PAGER GIT_PAGER MANPAGER; do\n"
+    "        if (($# == 0)); then builtin export \"$name=${!name-cat}\"\n"
+    "        elif [[ ${!name-} == cat ]]; then builtin unset \"$name\"; fi\n"
+    "    done\n"
+    "}\n"
+    /* Reads lines until bash would call them a whole command. Reports nothing on Ctrl-D. */
+    "_hutch_prompt() {\n"
+    "    builtin local - line text= prompt=${PS1-}\n"
+    "    builtin set +eux\n"
+    "    while prompt=$(builtin set -o emacs; builtin printf %s \"${prompt@P}\")\n"
+    "        IFS= builtin read -erp \"$prompt\" line\n"
+    "    do\n"
+    "        text+=$line prompt=${PS2-}\n"
+    "        line=$(LC_ALL=C \"$BASH\" -O extglob -n 2>&1 <<<\"$text\")\n"
+    "        if [[ $line =~ end.of.file|unexpected.EOF || $text == *'\\' ]]; then\n"
+    "            text+=$'\\n'\n"
+    "        else\n"
+    "            [[ $text ]] && builtin history -s -- \"$text\"\n"
+    "            builtin printf 'T%s\\0' \"$text\" >&" REPORTS "\n"
+    "            builtin break\n"
+    "        fi\n"
+    "    done\n"
+    "}\n"
+    "readonly -f _hutch_begin _hutch_report _hutch_end _hutch_reader _hutch_prompt\n"
+    /* A command that ends bash leaves its last directory and variables for the next bash. */
+    "trap '{ _hutch_end 0 0; } 2>/dev/null' EXIT\n";
+
+/* What an interactive shell reads, and the part of a login shell's files that sets up tools.
+ * /etc/profile itself would replace PATH. */
+static const char startup_files[] =
+    "for _hutch_file in /etc/bash.bashrc /etc/profile.d/*.sh ~/.bashrc; do\n"
+    "    if [[ -r $_hutch_file ]]; then . \"$_hutch_file\"; fi\n"
+    "done\n"
+    "\\builtin unset _hutch_file\n";
+
+static const char settings[] = "\\builtin set +H +o history +o emacs +o vi +o ignoreeof\n"
+                               "\\builtin unset TMOUT MAILCHECK HISTFILE\n";
+
+/* Always a line of its own: an interrupt abandons the line that it meets, and not the next. */
+static void append_report(struct buffer *orders, const char *function, uint32_t id)
+{
+    buffer_printf(orders, "\\%s \"$?\" %u &&:\n", function, id);
+}
+
+void script_startup(const struct shell *shell, uint32_t id, struct buffer *orders,
+                    struct buffer *script)
+{
+    buffer_append_text(orders, hide_descriptors);
+    buffer_append_text(orders, ". /dev/fd/" SCRIPT " </dev/null\n");
+    append_report(orders, "_hutch_end", id);
+
+    buffer_append_text(script, functions);
+    if (!shell->skip_startup_files)
+        buffer_append_text(script, startup_files);
+    buffer_append_text(script, settings);
+    buffer_append_text(script, "\\builtin cd -- ");
+    append_shell_word(script, shell->directory);
+    buffer_append_text(script, " ||:\n");
+    if (shell->exports.size > 0) {
+        buffer_append_text(script, "\\builtin unset -v $(\\builtin compgen -e) ||:\n");
+        buffer_append(script, shell->exports.data, shell->exports.size);
+    }
+}
+
+static bool same_text(const char *left, const char *right)
+{
+    return left && right ? strcmp(left, right) == 0 : left == right;
+}
+
+void script_command(const struct shell *shell, struct buffer *orders)
+{
+    const struct shell_run *run = &shell->run;
+    if (!same_text(run->term, shell->term)) {
+        buffer_append_text(orders, "\\_hutch_reader ");
+        if (run->term)
+            append_shell_word(orders, run->term);
+        buffer_append_text(orders, "\n");
+    }
+    /* "&&:" keeps `set -e` and ERR traps from taking hutch's own commands for failures. Through
+     * `builtin`, they still apply to the text that is sourced. */
+    buffer_printf(orders, "\\_hutch_begin %llu %d &&:; ", TAG_OF(run->id), shell->last_status);
+    buffer_append_text(orders, run->is_prompt ? "\\_hutch_prompt" : "\\builtin . /dev/fd/" SCRIPT);
+    buffer_append_text(orders, run->null_stdin ? " </dev/null" : " <&" TERMINAL);
+    buffer_append_text(orders, " >&" TERMINAL " 2>&" TERMINAL " &&:\n");
+    append_report(orders, "_hutch_end", run->id);
+}
+
+void script_report_again(uint32_t id, struct buffer *orders)
+{
+    append_report(orders, "_hutch_report", id);
+}

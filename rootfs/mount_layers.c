@@ -1,0 +1,154 @@
+/* Makes the folders that a sandbox's overlays need. Runs in the supervisor, with the caller's
+ * rights. */
+#include "rootfs/mount_private.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* Gives a new entry to `owner` (ids as the sandbox sees them), with a mode that ignores umask. */
+static int adopt(const struct id_map *ids, int dir, const char *name, const struct stat *owner)
+{
+    if (ids->mode == IDS_SHIFTED &&
+        fchownat(dir, name, ids->root_uid + (owner->st_uid < ID_COUNT ? owner->st_uid : 0),
+                 ids->root_gid + (owner->st_gid < ID_COUNT ? owner->st_gid : 0),
+                 AT_SYMLINK_NOFOLLOW) < 0)
+        return -1;
+    return fchmodat(dir, name, owner->st_mode & 07777, 0);
+}
+
+static int make_layer(const struct id_map *ids, int dir, const char *name, const struct stat *like,
+                      struct error *error)
+{
+    int result = mkdirat(dir, name, 0700);
+    if (result < 0 && errno == EEXIST)
+        return 0;
+    if (result < 0 || adopt(ids, dir, name, like) < 0)
+        return fail_errno(error, "cannot make the layer %s in the store", name);
+    return 0;
+}
+
+static int make_writable_layer(const struct id_map *ids, int folder, const char *name,
+                               const struct stat *like, struct error *error)
+{
+    char work[48];
+    snprintf(work, sizeof(work), WORK_FOLDER, name);
+    if (make_layer(ids, folder, name, like, error) < 0)
+        return -1;
+    return make_layer(ids, folder, work, &(struct stat){.st_mode = 0700}, error);
+}
+
+/* These hide whatever the image has in their place, such as a resolv.conf that is a link. */
+static const struct skeleton_entry {
+    const char *path;
+    mode_t mode;
+    const char *text; /* NULL for a folder */
+    bool for_single_id;
+} skeleton[] = {
+    {"dev", 0755},
+    {"proc", 0555},
+    {"sys", 0555},
+    {"tmp", 01777},
+    {"etc", 0755},
+    {"etc/hostname", 0644, ""},
+    {"etc/hosts", 0644, ""},
+    {"etc/resolv.conf", 0644, ""},
+    {"etc/apt", 0755, NULL, true},
+    {"etc/apt/apt.conf.d", 0755, NULL, true},
+    {"etc/apt/apt.conf.d/00hutch-single-id", 0644,
+     "// This sandbox has one user id, so apt cannot switch to another.\n"
+     "APT::Sandbox::User \"root\";\n",
+     true},
+};
+
+static int fill_skeleton(const struct id_map *ids, int store, const char *name)
+{
+    AUTO_CLOSE int dir = openat(store, name, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (dir < 0)
+        return -1;
+    for (const struct skeleton_entry *entry = skeleton; entry < skeleton + COUNT(skeleton); entry++) {
+        if (entry->for_single_id && ids->mode != IDS_SINGLE)
+            continue;
+        int made = entry->text ? create_file(dir, entry->path, 0600, entry->text)
+                               : mkdirat(dir, entry->path, 0700);
+        if (made < 0 || adopt(ids, dir, entry->path, &(struct stat){.st_mode = entry->mode}) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static int ensure_skeleton(const struct store *store, int folder, struct error *error)
+{
+    if (faccessat(store->fd, STORE_SKELETON, F_OK, 0) == 0)
+        return 0;
+    /* Built in the sandbox's folder, which is cleared after a crash; the first rename wins. */
+    if (store_remove_tree(store, folder, STORE_SKELETON, error) < 0 ||
+        make_layer(&store->ids, folder, STORE_SKELETON, &(struct stat){.st_mode = 0755}, error) < 0)
+        return -1;
+    if (fill_skeleton(&store->ids, folder, STORE_SKELETON) < 0 ||
+        (renameat(folder, STORE_SKELETON, store->fd, STORE_SKELETON) < 0 && errno != ENOTEMPTY &&
+         errno != EEXIST))
+        return fail_errno(error, "cannot make %s/" STORE_SKELETON, store->path);
+    return 0;
+}
+
+static int idmap_volumes(const struct mount_plan *plan, pid_t pid, struct error *error)
+{
+    if (plan->idmapped_count == 0)
+        return 0;
+    char path[48];
+    snprintf(path, sizeof(path), "/proc/%d/ns/user", pid);
+    AUTO_CLOSE int user_namespace = open(path, O_RDONLY | O_CLOEXEC);
+    if (user_namespace < 0)
+        return fail_errno(error, "cannot open %s", path);
+    for (size_t i = 0; i < plan->idmapped_count; i++) {
+        const struct volume *volume = &plan->spec->volumes[i];
+        if (idmap_tree(plan->idmapped[i], user_namespace) == 0)
+            continue;
+        if (volume->mode != VOLUME_RO) {
+            error_set_errno(error, "cannot map the owners of the volume %s", volume->source);
+            return fail_hint(error, "for a root caller, it and every mount beneath it must support "
+                                    "idmapping: mount it :ro, or run hutch as an ordinary user");
+        }
+        notice("%s does not support idmapping, so its files belong to nobody in the sandbox",
+               volume->source);
+    }
+    return 0;
+}
+
+int mounts_prepare(const struct mount_plan *plan, int folder, pid_t pid, struct error *error)
+{
+    const struct id_map *ids = &plan->store->ids;
+    const struct stat top = {.st_mode = 0755};
+    if (ensure_skeleton(plan->store, folder, error) < 0 || idmap_volumes(plan, pid, error) < 0 ||
+        make_writable_layer(ids, folder, SANDBOX_UPPER, &top, error) < 0)
+        return -1;
+    if (plan->layers->count == 0 && make_layer(ids, folder, SANDBOX_HOST_LAYER, &top, error) < 0)
+        return -1;
+
+    for (size_t i = 0; i < plan->spec->volume_count; i++) {
+        const struct volume *volume = &plan->spec->volumes[i];
+        if (volume->mode != VOLUME_OVERLAY)
+            continue;
+        /* The top folder of an overlay shows the mode and owner of its upper layer. */
+        struct stat source;
+        char name[32];
+        snprintf(name, sizeof(name), SANDBOX_VOLUME_UPPER, i);
+        if (stat(volume->source, &source) < 0)
+            return fail_errno(error, "cannot use the volume %s", volume->source);
+        if (make_writable_layer(ids, folder, name, &source, error) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+void mounts_writable_layers(const struct mounts_spec *spec, struct strings *names)
+{
+    strings_add(names, SANDBOX_UPPER);
+    for (size_t i = 0; i < spec->volume_count; i++)
+        if (spec->volumes[i].mode == VOLUME_OVERLAY)
+            strings_take(names, xasprintf(SANDBOX_VOLUME_UPPER, i));
+}

@@ -1,0 +1,59 @@
+/* Shared by the files that build a sandbox's mounts. */
+#pragma once
+
+#include "rootfs/mounts.h"
+
+#include <sys/mount.h>
+
+/* Before glibc 2.36 these come from the kernel's header, which clashes with later versions. */
+#ifndef MOUNT_ATTR_RDONLY
+#include <linux/mount.h>
+#endif
+
+/* The work folder that overlayfs wants beside a writable layer. */
+#define WORK_FOLDER "%s.work"
+
+/* ---- mount_ops.c. Every target is resolved once, under `root`, and used by descriptor. ---- */
+
+/* Opens `path` as if `root` were "/", making what is missing of it. */
+int open_target(int root, const char *path, bool is_directory, struct error *error);
+/* Mounts a new filesystem. This and mount_overlay need /proc/self/fd as the working directory. */
+int mount_new(int root, const char *path, const char *type, unsigned long flags,
+              const char *options, struct error *error);
+/* `lowers` has the top layer first; `upper` names a folder in `folder`. */
+int mount_overlay(int target, const int *lowers, size_t lower_count, int folder, const char *upper,
+                  bool throwaway, struct error *error);
+/* A detached, private copy of the mounts at and below `path`, with MOUNT_ATTR_* bits added. */
+int detach_tree(int dir, const char *path, uint64_t attributes, struct error *error);
+int attach_tree(int tree, int root, const char *path, struct error *error);
+int bind_tree(int dir, const char *source, uint64_t attributes, int root, const char *path,
+              struct error *error);
+int idmap_tree(int tree, int user_namespace);
+int make_read_only(int mount);
+/* Hides a folder, if it exists, under an empty one. */
+int cover_folder(int root, const char *path, struct error *error);
+/* Hides the store if the tree that was mounted from `source` at `target` contains it. */
+int cover_store(const struct store *store, int root, const char *source, const char *target,
+                struct error *error);
+
+/* ---- mount_system.c ---- */
+
+/* The host's network files, read while the caller's rights last. */
+struct host_files {
+    struct buffer hosts, resolver;
+};
+
+int mount_system(const struct mount_plan *plan, const struct host_files *host, int root,
+                 struct error *error);
+
+/* ---- mount_extras.c: the volumes, tmpfs and devices that the user asked for ---- */
+
+/* `trees` gets a detached mount for each volume, then for each device. */
+int detach_extras(const struct mount_plan *plan, int *trees, struct error *error);
+int mount_extras(const struct mount_plan *plan, const int *trees, int folder, int root,
+                 struct error *error);
+
+/* ---- host_image.c ---- */
+
+int host_image_fill(int layer, struct error *error);
+int host_image_mount(const struct store *store, int root, struct error *error);

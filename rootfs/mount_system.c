@@ -1,0 +1,165 @@
+/* Mounts /proc, /sys, /dev and the network's files in /etc. Runs in the sandbox's first process, as
+ * root of its namespaces. */
+#include "rootfs/mount_private.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
+
+#define INERT (MS_NOSUID | MS_NODEV | MS_NOEXEC)
+
+static int mount_dev_nodes(int root, struct error *error)
+{
+    static const struct {
+        const char *path;
+        unsigned major, minor;
+    } nodes[] = {
+        {"/dev/null", 1, 3},   {"/dev/zero", 1, 5},    {"/dev/full", 1, 7},
+        {"/dev/random", 1, 8}, {"/dev/urandom", 1, 9}, {"/dev/tty", 5, 0},
+    };
+    for (size_t i = 0; i < COUNT(nodes); i++) {
+        /* Read-only stops a chmod of the host's node, and does not stop writing to the device. */
+        AUTO_CLOSE int node = detach_tree(AT_FDCWD, nodes[i].path, MOUNT_ATTR_RDONLY, error);
+        struct stat status;
+        if (node < 0)
+            return -1;
+        if (fstat(node, &status) < 0 || !S_ISCHR(status.st_mode) ||
+            status.st_rdev != makedev(nodes[i].major, nodes[i].minor))
+            return fail(error, "the host's %s is not that device; restore it with mknod",
+                        nodes[i].path);
+        if (attach_tree(node, root, nodes[i].path, error) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static int make_dev_links(int dev, struct error *error)
+{
+    static const struct {
+        const char *name, *target;
+    } links[] = {
+        {"fd", "/proc/self/fd"},       {"stdin", "/proc/self/fd/0"}, {"stdout", "/proc/self/fd/1"},
+        {"stderr", "/proc/self/fd/2"}, {"ptmx", "pts/ptmx"},
+    };
+    for (size_t i = 0; i < COUNT(links); i++)
+        if (symlinkat(links[i].target, dev, links[i].name) < 0)
+            return fail_errno(error, "cannot make /dev/%s", links[i].name);
+    return 0;
+}
+
+/* The files live in the folder that devpts is about to cover, so they need no mount of their own
+ * and never count as changes to the image. */
+static int mount_etc_files(const struct mount_plan *plan, const struct host_files *host, int root,
+                           struct error *error)
+{
+    AUTO_CLOSE int hidden = open_target(root, "/dev/pts", true, error);
+    if (hidden < 0)
+        return -1;
+    AUTO_FREE char *hostname = xasprintf("%s\n", plan->hostname);
+    AUTO_FREE char *hosts = xasprintf("127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost\n"
+                                      "127.0.1.1\t%s\n%s",
+                                      plan->hostname, buffer_text(&host->hosts));
+    const struct {
+        const char *path, *text;
+    } files[] = {
+        {"/etc/hostname", hostname},
+        {"/etc/hosts", hosts},
+        {"/etc/resolv.conf", plan->host_network ? buffer_text(&host->resolver)
+                                                : "# This sandbox has no network.\n"},
+    };
+    uint64_t attributes = plan->spec->read_only ? MOUNT_ATTR_RDONLY : 0;
+    for (size_t i = 0; i < COUNT(files); i++) {
+        const char *name = files[i].path + strlen("/etc/");
+        if (create_file(hidden, name, 0644, files[i].text) < 0)
+            return fail_errno(error, "cannot write %s", files[i].path);
+        if (bind_tree(hidden, name, attributes, root, files[i].path, error) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static int mount_dev(const struct mount_plan *plan, const struct host_files *host, int root,
+                     struct error *error)
+{
+    if (mount_new(root, "/dev", "tmpfs", MS_NOSUID | MS_NODEV, "mode=755,size=4m", error) < 0)
+        return -1;
+    AUTO_CLOSE int dev = open_target(root, "/dev", true, error);
+    if (dev < 0 || mount_dev_nodes(root, error) < 0 || make_dev_links(dev, error) < 0 ||
+        mount_etc_files(plan, host, root, error) < 0)
+        return -1;
+
+    /* The supervisor opens terminals from outside; uid=0 makes them the sandbox's all the same.
+     * Terminals are a pool that the whole machine shares, hence the cap. */
+    char options[96];
+    snprintf(options, sizeof(options), "newinstance,ptmxmode=666,mode=620,max=1024,uid=0,gid=%d",
+             plan->store->ids.mode == IDS_SINGLE ? 0 : 5);
+    if (mount_new(root, "/dev/pts", "devpts", MS_NOSUID | MS_NOEXEC, options, error) < 0)
+        return -1;
+    snprintf(options, sizeof(options), "mode=1777,size=%" PRIu64, plan->spec->shm_size);
+    return mount_new(root, "/dev/shm", "tmpfs", MS_NOSUID | MS_NODEV, options, error);
+}
+
+static int mount_sys(const struct mount_plan *plan, int root, struct error *error)
+{
+    if (!plan->host_network)
+        return mount_new(root, "/sys", "sysfs", INERT | MS_RDONLY, NULL, error);
+
+    /* Only the owner of a network namespace may mount a sysfs for it. The host's comes with other
+     * filesystems beneath it, which are none of the sandbox's business. */
+    if (bind_tree(AT_FDCWD, "/sys", MOUNT_ATTR_RDONLY | MOUNT_ATTR_NODEV, root, "/sys", error) < 0)
+        return -1;
+    static const char *const beneath[] = {
+        "/sys/fs/cgroup",    "/sys/fs/bpf",         "/sys/fs/pstore",       "/sys/firmware",
+        "/sys/kernel/debug", "/sys/kernel/tracing", "/sys/kernel/security",
+    };
+    for (size_t i = 0; i < COUNT(beneath); i++)
+        if (cover_folder(root, beneath[i], error) < 0)
+            return -1;
+    return 0;
+}
+
+/* Much of /proc and /sys asks only for the host's uid 0, with no capability. */
+static int guard_from_host_root(int root, struct error *error)
+{
+    static const char *const read_only[] = {"/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys",
+                                            "/proc/sysrq-trigger"};
+    static const char *const hidden_files[] = {
+        "/proc/kcore",      "/proc/keys",        "/proc/latency_stats", "/proc/timer_list",
+        "/proc/kpageflags", "/proc/sched_debug", "/proc/kpagecount",    "/proc/kpagecgroup",
+    };
+    static const char *const hidden_folders[] = {
+        "/proc/acpi",    "/proc/asound", "/proc/scsi", "/proc/dynamic_debug",
+        "/sys/firmware", "/sys/devices/virtual/powercap",
+    };
+    for (size_t i = 0; i < COUNT(read_only); i++)
+        if (faccessat(root, read_only[i] + 1, F_OK, 0) == 0 &&
+            bind_tree(root, read_only[i] + 1, MOUNT_ATTR_RDONLY, root, read_only[i], error) < 0)
+            return -1;
+    for (size_t i = 0; i < COUNT(hidden_files); i++)
+        if (faccessat(root, hidden_files[i] + 1, F_OK, 0) == 0 &&
+            bind_tree(root, "dev/null", 0, root, hidden_files[i], error) < 0)
+            return -1;
+    for (size_t i = 0; i < COUNT(hidden_folders); i++)
+        if (cover_folder(root, hidden_folders[i], error) < 0)
+            return -1;
+    return 0;
+}
+
+int mount_system(const struct mount_plan *plan, const struct host_files *host, int root,
+                 struct error *error)
+{
+    if (mount_new(root, "/proc", "proc", INERT, NULL, error) < 0) {
+        if (error->code != EPERM)
+            return -1;
+        return fail_hint(error, "if hutch runs in a container, that masks parts of /proc: add "
+                                "--security-opt systempaths=unconfined");
+    }
+    if (mount_sys(plan, root, error) < 0 || mount_dev(plan, host, root, error) < 0)
+        return -1;
+    return plan->store->ids.root_uid == 0 ? guard_from_host_root(root, error) : 0;
+}

@@ -1,0 +1,101 @@
+/* Builds a sandbox's file tree, in order. Runs in its first process, which leaves by exec or exit,
+ * so descriptors are left for that to close. */
+#include "rootfs/mount_private.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static int open_folder(int dir, const char *path, struct error *error)
+{
+    int fd = openat(dir, path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    return fd < 0 ? fail_errno(error, "cannot open %s", path) : fd;
+}
+
+/* overlayfs takes only layers that were opened in the mount namespace that mounts them, so the
+ * supervisor's descriptors are of no use here. Returns the count; the top layer comes first. */
+static int open_layers(const struct mount_plan *plan, int folder, int *lowers, struct error *error)
+{
+    int store = open_folder(AT_FDCWD, plan->store->path, error);
+    if (store < 0)
+        return -1;
+    int count = 0;
+    lowers[count++] = open_folder(store, STORE_SKELETON, error);
+    if (plan->layers->count == 0)
+        lowers[count++] = open_folder(folder, SANDBOX_HOST_LAYER, error);
+    for (size_t i = plan->layers->count; i-- > 0;) {
+        AUTO_FREE char *path = xasprintf(STORE_LAYERS "/%s", plan->layers->items[i]);
+        lowers[count++] = open_folder(store, path, error);
+    }
+    for (int i = 0; i < count; i++)
+        if (lowers[i] < 0)
+            return -1;
+    return count;
+}
+
+static int read_host_files(struct host_files *host, struct error *error)
+{
+    host->hosts.limit = host->resolver.limit = 2 * MIB;
+    if (read_file(AT_FDCWD, "/etc/hosts", &host->hosts) < 0 && errno != ENOENT)
+        return fail_errno(error, "cannot read /etc/hosts");
+    if (read_file(AT_FDCWD, "/etc/resolv.conf", &host->resolver) < 0 && errno != ENOENT)
+        return fail_errno(error, "cannot read /etc/resolv.conf");
+    return 0;
+}
+
+static int mount_root(const struct mount_plan *plan, int folder, const int *lowers, int count,
+                      struct error *error)
+{
+    /* Any folder serves as the mount point; this one exists already. */
+    int target = open_folder(folder, SANDBOX_UPPER, error);
+    if (target < 0)
+        return -1;
+    if (mount_overlay(target, lowers, (size_t)count, folder, SANDBOX_UPPER, plan->throwaway, error) < 0)
+        return fail_hint(error, "the store %s must be on a local filesystem such as ext4, xfs or "
+                                "btrfs, not overlayfs or NFS: set HUTCH_HOME", plan->store->path);
+    return open_folder(folder, SANDBOX_UPPER, error);
+}
+
+int mounts_build(const struct mount_plan *plan, struct error *error)
+{
+    const struct mounts_spec *spec = plan->spec;
+    bool is_host_image = plan->layers->count == 0;
+    AUTO_FREE int *lowers = xcalloc(plan->layers->count + 2, sizeof(int));
+    AUTO_FREE int *trees = xcalloc(spec->volume_count + spec->device_count, sizeof(int));
+    struct host_files host = {0};
+
+    /* Mounts that the host makes later must not appear inside. */
+    if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0) {
+        error_set_errno(error, "cannot make the sandbox's mounts private");
+        return fail_hint(error, "a security module such as AppArmor may forbid mounts here");
+    }
+
+    /* All that needs the caller's own rights comes before the change of ids. Volumes are copied
+     * before anything is mounted, so that none can contain the new root. */
+    int folder = open_folder(AT_FDCWD, plan->folder, error);
+    int lower_count = folder < 0 ? -1 : open_layers(plan, folder, lowers, error);
+    if (lower_count < 0 || detach_extras(plan, trees, error) < 0 ||
+        (plan->host_network && read_host_files(&host, error) < 0) ||
+        id_map_become_root(&plan->store->ids, error) < 0)
+        return -1;
+
+    umask(022);
+    if (chdir("/proc/self/fd") < 0)
+        return fail_errno(error, "cannot enter /proc/self/fd");
+    if (is_host_image && host_image_fill(lowers[1], error) < 0)
+        return -1;
+    int root = mount_root(plan, folder, lowers, lower_count, error);
+    if (root < 0 || (is_host_image && host_image_mount(plan->store, root, error) < 0) ||
+        mount_system(plan, &host, root, error) < 0 ||
+        mount_extras(plan, trees, folder, root, error) < 0)
+        return -1;
+
+    /* Read-only comes last, since mount points and the working directory have to be made. */
+    if (plan->workdir && open_target(root, plan->workdir, true, error) < 0)
+        return -1;
+    if (spec->read_only && make_read_only(root) < 0)
+        return fail_errno(error, "cannot make the root read-only");
+    return fchdir(root) < 0 ? fail_errno(error, "cannot enter the new root") : 0;
+}

@@ -1,0 +1,94 @@
+/* Says what protects a running sandbox, and where that falls short. Runs in the supervisor. */
+#include "sandbox/supervisor.h"
+
+#include <string.h>
+#include <unistd.h>
+
+static cJSON *add_entry(cJSON *enforced, const char *name, const char *by, const char *gap)
+{
+    cJSON *entry = cJSON_AddObjectToObject(enforced, name);
+    cJSON_AddStringToObject(entry, "by", by);
+    if (gap)
+        cJSON_AddStringToObject(entry, "gap", gap);
+    return entry;
+}
+
+static const char *users_gap(const struct id_map *ids)
+{
+    if (ids->root_uid == 0)
+        return "root inside is root outside, with no capability there; parts of /proc and /sys are "
+               "covered instead";
+    if (ids->mode == IDS_SINGLE)
+        return "there is one id, so users inside are not separated; with a range in /etc/subuid, a "
+               "new store has 65536";
+    return NULL;
+}
+
+static void add_network(const struct supervisor *supervisor, cJSON *enforced)
+{
+    if (supervisor->spec.network != NET_HOST)
+        add_entry(enforced, "network", "network namespace", NULL);
+    else if (supervisor->sockets_scoped)
+        add_entry(enforced, "network", "Landlock, for abstract unix sockets only",
+                  "--net host reaches all that the host reaches, its loopback too");
+    else
+        add_entry(enforced, "network", "nothing",
+                  "--net host reaches all that the host reaches, its loopback and its abstract unix "
+                  "sockets too");
+}
+
+static cJSON *describe_enforcement(const struct supervisor *supervisor)
+{
+    const struct spec *spec = &supervisor->spec;
+    const struct id_map *ids = &supervisor->store->ids;
+    cJSON *enforced = cJSON_CreateObject();
+    cJSON *users = add_entry(enforced, "users", "user namespace", users_gap(ids));
+    cJSON_AddStringToObject(users, "ids", id_mode_name(ids->mode));
+    cJSON *files = add_entry(enforced, "files", "mount namespace", NULL);
+    cJSON_AddBoolToObject(files, "read_only", spec->mounts.read_only);
+    add_entry(enforced, "processes", "pid, ipc, uts and cgroup namespaces", NULL);
+    add_network(supervisor, enforced);
+    add_entry(enforced, "system_calls",
+              spec->lockdown.seccomp ? "seccomp, with the policy's profile" : "seccomp allow-list", NULL);
+
+    AUTO_STRINGS struct strings granted = {0};
+    capability_names(spec->lockdown.capabilities, &granted);
+    cJSON *capabilities = add_entry(enforced, "capabilities", "bounding set", NULL);
+    cJSON_AddItemToObject(capabilities, "granted", json_from_strings(&granted));
+    cJSON_AddBoolToObject(capabilities, "no_new_privileges", spec->lockdown.no_new_privileges);
+
+    size_t count;
+    const struct enforcement *limits = resources_enforcement(supervisor->resources, &count);
+    for (size_t i = 0; i < count; i++)
+        add_entry(enforced, limits[i].name, limits[i].by, limits[i].gap);
+    if (spec->timeout > 0)
+        add_entry(enforced, "timeout", "supervisor", NULL);
+    return enforced;
+}
+
+cJSON *supervisor_describe(struct supervisor *supervisor)
+{
+    const struct record *record = &supervisor->record;
+    /* An address holds about a hundred bytes. Past that, the way leads through our open folder. */
+    AUTO_FREE char *direct = xasprintf("%s/" SANDBOX_SOCKET, record->path);
+    AUTO_FREE char *indirect = xasprintf("/proc/%d/fd/%d/" SANDBOX_SOCKET, getpid(), record->folder);
+    bool fits = strlen(direct) < sizeof(((struct sockaddr_un *)NULL)->sun_path);
+
+    cJSON *json = record_describe(record);
+    json_add_text(json, "socket", fits ? direct : indirect);
+    cJSON_AddNumberToObject(json, "supervisor_pid", getpid());
+    cJSON_AddItemToObject(json, "enforced", describe_enforcement(supervisor));
+    cJSON_AddItemToObject(json, "options", cJSON_Duplicate(supervisor->spec.options, true));
+    return json;
+}
+
+void notice_gaps(const struct supervisor *supervisor)
+{
+    size_t count;
+    const struct enforcement *limits = resources_enforcement(supervisor->resources, &count);
+    for (size_t i = 0; i < count; i++) {
+        /* Nobody has asked for a pause yet; and the disk limit is the same on every host. */
+        if (limits[i].gap && strcmp(limits[i].name, "pause") != 0 && strcmp(limits[i].name, "disk") != 0)
+            notice("--%s is enforced by %s: %s", limits[i].name, limits[i].by, limits[i].gap);
+    }
+}

@@ -1,0 +1,313 @@
+/* A sandbox's life, from its start to its clean-up. The supervisor runs as the caller, outside the
+ * sandbox's namespaces and limits. */
+#include "sandbox/supervisor.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <malloc.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#define STOP_POLL_INTERVAL 0.005
+
+struct launch default_launch(const struct supervisor *supervisor)
+{
+    return (struct launch){.env = &supervisor->env,
+                           .directory = supervisor->spec.workdir ? supervisor->spec.workdir : "/",
+                           .user = supervisor->spec.user,
+                           .fds = {-1, -1, -1},
+                           .terminal = -1};
+}
+
+static void make_environment(struct supervisor *supervisor)
+{
+    struct strings *env = &supervisor->env;
+    strings_add(env, "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin");
+    strings_add(env, "LANG=C.UTF-8");
+    strings_take(env, xasprintf("HOSTNAME=%s", supervisor->hostname));
+    /* A volume's owner inside need not be the command's user, and git would refuse to work in it.
+     * Its check protects users from each other, which is not at stake in a sandbox. */
+    if (supervisor->spec.mounts.volume_count > 0)
+        strings_add(env, "GIT_CONFIG_PARAMETERS='safe.directory=*'");
+    for (size_t i = 0; i < supervisor->spec.env.count; i++)
+        env_put(env, supervisor->spec.env.items[i]);
+}
+
+static void on_limit(void *owner, const char *limit, const char *detail)
+{
+    struct supervisor *supervisor = owner;
+    cJSON *event = event_new("limit");
+    cJSON_AddStringToObject(event, "limit", limit);
+    json_add_text(event, "detail", detail);
+    event_log(supervisor, event);
+    error_set(&supervisor->last_limit, "limit", 0, "the --%s limit was hit: %s", limit, detail);
+}
+
+static void on_deadline(void *owner)
+{
+    on_limit(owner, "timeout", "the sandbox was stopped");
+    supervisor_stop(owner, "timeout", 0);
+}
+
+static int create_resources(struct supervisor *supervisor, struct error *error)
+{
+    AUTO_STRINGS struct strings layers = {0};
+    mounts_writable_layers(&supervisor->spec.mounts, &layers);
+    struct resources_options options = {.limits = &supervisor->spec.limits,
+                                        .folder = supervisor->record.folder,
+                                        .stays = supervisor->keep,
+                                        .root_uid = supervisor->store->ids.root_uid,
+                                        .root_gid = supervisor->store->ids.root_gid,
+                                        .writable_layers = &layers,
+                                        .on_limit = on_limit,
+                                        .owner = supervisor};
+    supervisor->resources = resources_create(&options, error);
+    return supervisor->resources ? 0 : -1;
+}
+
+/* After init was made, which inherits none of this. */
+static void tune_process(void)
+{
+    signal(SIGPIPE, SIG_IGN);
+    /* A fixed threshold makes malloc give large buffers back to the kernel when they are freed. */
+    mallopt(M_MMAP_THRESHOLD, 256 * KIB);
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+}
+
+struct supervisor *supervisor_start(const struct store *store, struct record *record,
+                                    struct error *error)
+{
+    struct supervisor *supervisor = xcalloc(1, sizeof(*supervisor));
+    *supervisor = (struct supervisor){.store = store,
+                                      .record = *record,
+                                      .keep = json_bool(record->json, "keep", true),
+                                      .started_at = monotonic_seconds(),
+                                      .init_pidfd = -1};
+    *record = (struct record){.folder = -1};
+    TAILQ_INIT(&supervisor->sessions);
+    record = &supervisor->record;
+    supervisor->is_new = unlinkat(record->folder, SANDBOX_STOPPED, 0) < 0;
+
+    struct spec *spec = &supervisor->spec;
+    if (spec_parse(json_get(record->json, "options"), spec, error) < 0) {
+        supervisor_abort(supervisor);
+        return NULL;
+    }
+    supervisor->hostname = xstrndup(spec->hostname ? spec->hostname : record->name, HOST_NAME_MAX);
+    make_environment(supervisor);
+    if (create_resources(supervisor, error) < 0 || start_sandbox(supervisor, error) < 0) {
+        supervisor_abort(supervisor);
+        return NULL;
+    }
+    tune_process();
+    if (spec->timeout > 0)
+        timer_start(&supervisor->deadline, spec->timeout, on_deadline, supervisor);
+    event_log(supervisor, event_new("start"));
+    notice_gaps(supervisor);
+    return supervisor;
+}
+
+struct channel *supervisor_channel(struct supervisor *supervisor)
+{
+    return &supervisor->channel;
+}
+
+int supervisor_pause(struct supervisor *supervisor, bool paused, struct error *error)
+{
+    if (supervisor->channel.paused == paused)
+        return 0;
+    if ((paused ? resources_pause : resources_resume)(supervisor->resources, error) < 0)
+        return -1;
+    supervisor->channel.paused = paused;
+    if (paused)
+        create_file(supervisor->record.folder, SANDBOX_PAUSED, 0600, "");
+    else
+        unlinkat(supervisor->record.folder, SANDBOX_PAUSED, 0);
+    event_log(supervisor, event_new(paused ? "pause" : "resume"));
+    return 0;
+}
+
+/* ---- The command of `hutch run` ---- */
+
+static void on_foreground_ended(void *owner)
+{
+    struct supervisor *supervisor = owner;
+    log_job_end(supervisor, supervisor->foreground, resources_oom_kills(supervisor->resources) > 0);
+    if (!supervisor->stop_reason)
+        supervisor_stop(supervisor, "command_ended", 0);
+}
+
+int supervisor_run_command(struct supervisor *supervisor, const struct strings *argv,
+                           const int fds[3], const char *term, struct error *error)
+{
+    AUTO_STRINGS struct strings env = {0};
+    if (term)
+        strings_take(&env, xasprintf("TERM=%s", term));
+    for (size_t i = 0; i < supervisor->env.count; i++)
+        env_put(&env, supervisor->env.items[i]);
+    struct launch launch = default_launch(supervisor);
+    launch.argv = argv;
+    launch.env = &env;
+    launch.terminal = term ? STDOUT_FILENO : -1;
+    memcpy(launch.fds, fds, 3 * sizeof(int));
+
+    supervisor->foreground = xcalloc(1, sizeof(struct job));
+    *supervisor->foreground = (struct job){.ended = on_foreground_ended, .owner = supervisor};
+    if (job_start(supervisor->foreground, &supervisor->channel, launch, NULL, error) < 0)
+        return -1;
+    log_job_start(supervisor, supervisor->foreground, argv);
+    return 0;
+}
+
+void supervisor_signal_command(struct supervisor *supervisor, int signal)
+{
+    /* Whoever signals `hutch run` wants something to happen. */
+    supervisor_pause(supervisor, false, &(struct error){0});
+    job_signal(supervisor->foreground, signal);
+}
+
+static int foreground_status(const struct supervisor *supervisor, struct error *explanation)
+{
+    const struct job *job = supervisor->foreground;
+    if (!job)
+        return 0;
+    if (job->has_exited && job->child.failed)
+        *explanation = job->child.failure;
+    else if (!job->has_exited || job->child.exit_code != 0)
+        *explanation = supervisor->last_limit;
+    if (job->has_exited)
+        return job->child.exit_code;
+    if (strcmp(supervisor->stop_reason, "timeout") == 0)
+        return EXIT_TIMED_OUT;
+    if (!explanation->text[0])
+        error_set(explanation, "stopped", 0, "the sandbox was stopped (%s)", supervisor->stop_reason);
+    return 128 + SIGKILL;
+}
+
+/* ---- The end ---- */
+
+static void await_processes(void *owner)
+{
+    struct supervisor *supervisor = owner;
+    const struct job *job = supervisor->foreground;
+    /* An interactive bash ignores SIGTERM, so the shells are not waited for. */
+    size_t shells = 0;
+    const struct session *session;
+    TAILQ_FOREACH (session, &supervisor->sessions, link)
+        shells += session->shell.bash.pid > 0;
+    bool is_empty = signal_everything(&supervisor->channel, 0) <= shells && (!job || job->has_exited);
+    if (is_empty || monotonic_seconds() >= supervisor->grace_ends)
+        supervisor->is_over = true;
+    else
+        timer_start(&supervisor->stop_timer, STOP_POLL_INTERVAL, await_processes, supervisor);
+}
+
+static void close_sessions(struct supervisor *supervisor)
+{
+    while (!TAILQ_EMPTY(&supervisor->sessions))
+        session_close(TAILQ_FIRST(&supervisor->sessions));
+}
+
+void supervisor_stop(struct supervisor *supervisor, const char *reason, double grace)
+{
+    bool is_first = !supervisor->stop_reason;
+    if (is_first)
+        supervisor->stop_reason = reason;
+    /* Frozen processes cannot act on SIGTERM, and on cgroup v1 not even on SIGKILL. */
+    supervisor_pause(supervisor, false, &(struct error){0});
+    if (grace == 0) {
+        supervisor->is_over = true;
+    } else if (is_first) {
+        supervisor->grace_ends = monotonic_seconds() + grace;
+        signal_everything(&supervisor->channel, SIGTERM);
+        await_processes(supervisor);
+    }
+}
+
+void supervisor_on_init_lost(void *owner)
+{
+    struct supervisor *supervisor = owner;
+    resources_oom_kills(supervisor->resources);
+    supervisor_stop(supervisor, "init_died", 0);
+}
+
+static void wait_for_init(struct supervisor *supervisor)
+{
+    if (supervisor->init_pid > 0)
+        wait_for_child(supervisor->init_pid);
+    supervisor->init_pid = 0;
+}
+
+static void tear_down(struct supervisor *supervisor)
+{
+    struct record *record = &supervisor->record;
+    watch_close(&supervisor->server.listener);
+    /* The kernel kills the rest of the sandbox with init, and lets init be reaped only after them. */
+    if (supervisor->init_pid > 0)
+        pidfd_signal(supervisor->init_pidfd, SIGKILL);
+    close_sessions(supervisor);
+    while (!LIST_EMPTY(&supervisor->tasks))
+        LIST_FIRST(&supervisor->tasks)->close(LIST_FIRST(&supervisor->tasks));
+
+    /* If nothing is left that could write, files can go while the kernel still unmounts. */
+    const struct job *job = supervisor->foreground;
+    bool is_still = job && job->has_exited && job->child.was_last && supervisor->channel.last_id == 1;
+    if (!is_still || resources_use_cgroups(supervisor->resources))
+        wait_for_init(supervisor);
+    resources_destroy(supervisor->resources);
+    channel_close(&supervisor->channel);
+
+    cJSON *event = event_new("stop");
+    cJSON_AddStringToObject(event, "reason", supervisor->stop_reason);
+    event_log(supervisor, event);
+    events_close(supervisor);
+
+    struct error error;
+    if ((supervisor->keep ? record_mark_stopped(record, supervisor->stop_reason, &error)
+                          : record_remove(supervisor->store, record, &error)) < 0)
+        error_report(&error);
+    wait_for_init(supervisor);
+    /* Only now may a client learn that it is over, since its next step may need the lock. */
+    record_close(record);
+    server_close(supervisor);
+}
+
+static void free_supervisor(struct supervisor *supervisor)
+{
+    if (supervisor->foreground)
+        job_close(supervisor->foreground);
+    free(supervisor->foreground);
+    timer_stop(&supervisor->deadline);
+    timer_stop(&supervisor->stop_timer);
+    close_fd(&supervisor->init_pidfd);
+    strings_free(&supervisor->env);
+    spec_free(&supervisor->spec);
+    free(supervisor->hostname);
+    free(supervisor);
+}
+
+int supervisor_serve(struct supervisor *supervisor, struct error *explanation)
+{
+    while (!supervisor->is_over)
+        loop_step();
+    *explanation = (struct error){0};
+    int status = foreground_status(supervisor, explanation);
+    tear_down(supervisor);
+    free_supervisor(supervisor);
+    return status;
+}
+
+void supervisor_abort(struct supervisor *supervisor)
+{
+    /* A sandbox that never ran holds nothing of the user's. */
+    supervisor->keep &= !supervisor->is_new;
+    supervisor->stop_reason = "start_failed";
+    tear_down(supervisor);
+    free_supervisor(supervisor);
+}
