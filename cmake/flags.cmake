@@ -6,9 +6,9 @@ endif()
 set(CMAKE_C_STANDARD 17)
 set(CMAKE_C_STANDARD_REQUIRED ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
-set(CMAKE_POSITION_INDEPENDENT_CODE ON)
-include(CheckPIESupported)
-check_pie_supported()
+
+add_compile_options(-fPIE)
+add_link_options($<IF:$<BOOL:$<TARGET_PROPERTY:HUTCH_STATIC>>,-static-pie,-pie>)
 
 include_directories(${PROJECT_SOURCE_DIR})
 add_compile_definitions(_GNU_SOURCE HUTCH_VERSION="${PROJECT_VERSION}")

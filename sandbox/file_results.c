@@ -103,17 +103,6 @@ bool wants_exact_bytes(const struct request *request)
     return strcmp(json_string(request->params, "encoding", ""), "base64") == 0;
 }
 
-static bool is_utf8(const char *data, size_t size)
-{
-    for (size_t at = 0; at < size;) {
-        int length = utf8_length(data + at, size - at);
-        if (length <= 0)
-            return false;
-        at += (size_t)length;
-    }
-    return true;
-}
-
 cJSON *file_result_read(const struct request *request, const struct buffer *output,
                         struct error *error)
 {

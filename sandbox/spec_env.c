@@ -12,18 +12,6 @@
 #define MAX_ASSIGNMENT (128 * KIB - 1) /* execve refuses a longer string */
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
-bool is_utf8(const char *text)
-{
-    for (size_t left = strlen(text); left > 0;) {
-        int length = utf8_length(text, left);
-        if (length <= 0)
-            return false;
-        text += length;
-        left -= (size_t)length;
-    }
-    return true;
-}
-
 struct span name_subject(const char *text)
 {
     return (struct span){text, (size_t)(strchrnul(text, '=') - text)};
@@ -40,7 +28,7 @@ static int check_variable(const char *text, struct error *error)
     if (name[word])
         return fail(error, "there is a space after '%.*s'; write NAME=VALUE, with none before '='",
                     (int)word, name);
-    if (!is_utf8(text))
+    if (!is_utf8(text, strlen(text)))
         return fail(error, "%.100s is not UTF-8 text; convert it, or encode it as base64", name);
     if (strlen(text) > MAX_ASSIGNMENT)
         return fail(error, "%.100s is over Linux's limit of 128 KiB; pass it as a file", name);

@@ -193,7 +193,7 @@ static int add_value(struct merge *merge, const struct sandbox_option *option, c
     spec_free(&scratch);
     if (result < 0)
         return -1;
-    if (!is_utf8(text))
+    if (!is_utf8(text, strlen(text)))
         return fail(error, "'%s' is not UTF-8 text; rename it", text);
     if (option->flag.kind == FLAG_LIST)
         return add_item(merge, option, text, error);

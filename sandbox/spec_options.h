@@ -98,7 +98,6 @@ int resolve_ulimit(const char *text, const char *folder, struct strings *values,
 
 /* ---- spec_env.c ---- */
 
-bool is_utf8(const char *text);
 int apply_env(struct spec *spec, const char *text, struct error *error);
 int resolve_env(const char *text, const char *folder, struct strings *values, struct error *error);
 int resolve_env_file(const char *text, const char *folder, struct strings *values,
