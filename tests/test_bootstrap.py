@@ -89,7 +89,7 @@ def test_the_default_image_has_its_tools_and_nothing_of_the_machine(each_hutch):
         for tool in curl git python3 pip ps sudo; do command -v $tool; done
         test -s /etc/ssl/certs/ca-certificates.crt
         test -z "$(dpkg --audit)"
-        pip config get global.break-system-packages
+        pip config list | grep break-system-packages
         apt-get install --simulate make"""
     assert "Inst make" in each_hutch("run", "--", "sh", "-c", script).stdout
     [layer] = next(i["layers"] for i in each_hutch.json("image", "ls") if i["name"] == "debian")
