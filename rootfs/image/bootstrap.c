@@ -54,6 +54,14 @@ static const struct image_file image_files[] = {
      "disable-pip-version-check = true\n"},
 };
 
+/* A private mirror, or a proxy that inspects TLS, is signed by an authority that the machine's
+ * administrator has added. The package ca-certificates, installed later, picks these up. */
+static const char authorities_hook[] =
+    "--essential-hook="
+    "folder=/usr/local/share/ca-certificates; [ ! -d $folder ] || "
+    "find -L $folder -name '*.crt' -type f -readable -exec "
+    "sh -c 'install -D -m 644 \"$1\" \"$0$1\"' \"$1\" {} ';' || true";
+
 /* Run in the new tree once its packages are in. The settings used so far may hold passwords. */
 static const char finishing_hook[] =
     "--customize-hook="
@@ -91,6 +99,7 @@ static const char *const fixed_arguments[] = {
     "--dpkgopt=path-include=/usr/share/doc/*/copyright",
     "--dpkgopt=path-exclude=/usr/share/locale/*/*",
     ("--include=" DEFAULT_PACKAGES),
+    authorities_hook,
     finishing_hook,
 };
 
