@@ -152,7 +152,9 @@ def test_the_user_flag_sets_the_owner_and_the_rights(caller):
     folder, box = hutch.folder({"a": "a"}), hutch.start()
     hutch("cp", "-u", "33:33", folder / "a", f"{box.name}:/tmp")
     assert box.out("stat -c %u:%g /tmp/a").strip() == "33:33"
-    result = hutch("cp", "-u", "33", f"{box.name}:/etc/shadow", folder, status=125)
+    box.out("touch /shut; chmod 600 /shut")
+    hutch("cp", f"{box.name}:/shut", folder)
+    result = hutch("cp", "-u", "33", f"{box.name}:/shut", folder, status=125)
     assert "Permission denied" in result.stderr
 
 

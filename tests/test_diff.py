@@ -86,6 +86,13 @@ def test_what_hutch_made_itself_is_no_change(hutch, image):
     assert ":overlay" in hutch("diff", box.name, "/a/b/c", status=125).stderr
 
 
+def test_a_paused_sandbox_can_be_compared(hutch, box):
+    box.out("touch /new")
+    hutch("pause", box.name)
+    assert changes(hutch, box) == ["A /new"]
+    assert box.call("diff")["changes"] == [{"path": "/new", "change": "added", "type": "file"}]
+
+
 def test_a_remade_folder_is_compared_with_what_it_hides(hutch):
     _, box = start_on(hutch, {"d/same": "1", "d/gone": "2", "d/sub/other": "3", "d/sub/gone": "4"})
     box.out("rm -r d; mkdir -p d/sub; printf 1 >d/same; printf 9 >d/sub/other")
@@ -239,11 +246,11 @@ def test_names_and_content_cannot_drive_a_terminal(hutch, box):
 
 
 def test_a_source_that_was_swapped_for_a_link_is_not_read(hutch):
-    secrets, outer = hutch.folder({"key": "secret"}), hutch.folder({"source/key": "public"})
-    box = hutch.start("-v", f"{outer}:/outer", "-v", f"{outer}/source:/work:overlay")
+    secrets, outer = hutch.folder({"b/key": "secret"}), hutch.folder({"a/b/key": "public"})
+    box = hutch.start("-v", f"{outer}:/outer", "-v", f"{outer}/a/b:/work:overlay")
     box.out("rm /work/key")
     assert "-public" in hutch("diff", box.name, "--patch").stdout
-    box.out(f"mv /outer/source /outer/moved; ln -s {secrets} /outer/source")
+    box.out(f"mv /outer/a /outer/moved && ln -s {secrets} /outer/a")
     result = hutch("diff", box.name, "--patch", status=125)
     assert "symbolic link" in result.stderr
     assert "secret" not in result.stdout

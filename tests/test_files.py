@@ -145,14 +145,15 @@ def test_a_policy_without_setuid_files_binds_the_file_methods(hutch):
 def test_write_keeps_the_owner_and_has_only_the_users_rights(caller):
     box = caller("range").start()
     box.out("cd /tmp; touch mine open shut; chown 33:34 mine; chmod 666 open")
+    box.out("chmod 600 shut")
     box.call("file.write", path="/tmp/mine", content="by root")
     box.call("file.write", path="/tmp/open", content="by another", user="33")
     assert box.out("stat -c %u:%g:%s mine open").split() == ["33:34:7", "0:0:10"]
     for path in ("/tmp/shut", "/etc/new"):
         error = refusal(box, "file.write", path=path, content="x", user="33")
         assert error.kind == "permission_denied"
-    assert refusal(box, "file.read", path="/etc/shadow", user="33").kind == "permission_denied"
-    assert box.call("file.read", path="/etc/shadow")["content"].startswith("root:")
+    assert refusal(box, "file.read", path="/tmp/shut", user="33").kind == "permission_denied"
+    assert box.call("file.read", path="/tmp/shut")["content"] == ""
 
 
 def test_write_goes_through_links(box, work):
