@@ -96,6 +96,10 @@ class Box(Client):
         self.info = hutch.json("inspect", name)
         super().__init__(self.info["socket"])
 
+    def init_pid(self):
+        pid = self.info["supervisor_pid"]
+        return int(Path(f"/proc/{pid}/task/{pid}/children").read_text().split()[0])
+
 
 class Hutch:
     """The command line, for one caller and one store."""

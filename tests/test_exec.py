@@ -1,0 +1,107 @@
+"""The protocol's exec."""
+
+import base64
+import os
+
+import pytest
+from harness import RpcError, wait_until
+
+
+def test_streams_and_status_are_apart(box):
+    reply = box.call("exec", argv=["sh", "-c", "cat; echo err >&2; exit 3"], stdin="in")
+    assert reply == {"state": "done", "exit_code": 3, "stdout": "in", "stderr": "err\n"}
+
+
+def test_large_binary_input_comes_back_exactly(box):
+    data = base64.b64encode(os.urandom(3 << 20)).decode()
+    reply = box.call("exec", argv=["cat"], stdin=data, encoding="base64", max_output=4 << 20)
+    assert reply["stdout"] == data
+
+
+@pytest.mark.parametrize(
+    ("argv", "status"), [(["missing"], 127), (["/etc/passwd"], 126), (["sh", "-c", "kill $$"], 143)]
+)
+def test_statuses_are_a_shells(box, argv, status):
+    assert box.call("exec", argv=argv)["exit_code"] == status
+
+
+def test_arguments_stay_text(box):
+    words = ["$(touch /tmp/x)", "a b", "'", "", "\u20ac"]
+    assert box.call("exec", argv=["printf", "%s\n", *words])["stdout"].split("\n")[:-1] == words
+
+
+def test_directory_variables_and_user_are_the_callers_choice(each_hutch):
+    box = each_hutch.start()
+    script = "echo $PWD $A $HOME $(id -u):$(id -g) >/dev/stdout; grep CapEff /proc/self/status"
+    reply = box.call("exec", argv=["sh", "-c", script], cwd="/usr", env={"A": "b"}, user="www-data")
+    assert reply["stdout"] == "/usr b /var/www 33:33\nCapEff:\t0000000000000000\n"
+
+
+@pytest.mark.parametrize(
+    ("params", "kind"),
+    [({"cwd": "/missing"}, "not_found"), ({"user": "nobodi"}, "unknown_user"), ({"shell": "x"}, "unknown_shell")],
+)
+def test_a_wrong_setting_is_an_error_and_not_a_status(box, params, kind):
+    with pytest.raises(RpcError) as refusal:
+        box.call("exec", argv=["true"], **params)
+    assert refusal.value.kind == kind
+
+
+def test_a_shell_lends_its_directory_and_exports(box):
+    value = "a \"b\" $c \\ \n\t\x1b \u20ac '"
+    box.call("file.write", path="/tmp/value", content=value)
+    box.out('cd /usr; export LENT="$(</tmp/value)" PLAIN=\'"$`\\\'; hidden=1')
+    argv = ["sh", "-c", 'printf %s "$PWD|$LENT|$PLAIN|$hidden"']
+    assert box.call("exec", argv=argv, shell="main")["stdout"] == f'/usr|{value}|"$`\\|'
+    assert box.call("exec", argv=argv)["stdout"] == "/|||"
+
+
+def test_a_timeout_kills_all_that_the_process_started(box):
+    box.call("exec", argv=["sleep", "555"], background=True)
+    script = "echo part; setsid -f sleep 777; trap '' TERM; sleep 777"
+    reply = box.call("exec", argv=["sh", "-c", script], timeout=0.3)
+    assert (reply["state"], reply["exit_code"], reply["stdout"]) == ("timed_out", 124, "part\n")
+    assert box.call("exec", argv=["pgrep", "-a", "sleep"])["stdout"].split()[1:] == ["sleep", "555"]
+
+
+def test_a_child_that_stays_neither_holds_the_reply_nor_dies_of_it(box):
+    script = "(until [ -e /tmp/go ]; do sleep 0.02; done; echo late; touch /tmp/alive) & echo now"
+    assert box.call("exec", argv=["sh", "-c", script])["stdout"] == "now\n"
+    box.out("touch /tmp/go")
+    wait_until(lambda: box.run("test -e /tmp/alive")["exit_code"] == 0)
+
+
+def test_background_output_and_exit_go_to_the_log(box):
+    reply = box.call("exec", argv=["sh", "-c", "sleep 0.2; echo out; exit 2"], background=True)
+    assert (reply["state"], reply["exit_code"]) == ("running", None)
+    wait_until(lambda: box.call("logs")["events"][-1]["event"] == "exit")
+    output, ending = box.call("logs", tail=2)["events"]
+    assert (output["stdout"], ending["exit_code"]) == ("out\n", 2)
+    assert box.call("exec", argv=["missing"], background=True)["exit_code"] == 127
+
+
+def test_output_is_capped_or_streamed(box):
+    reply = box.call("exec", argv=["seq", "100000"], max_output=14)
+    assert (reply["stdout"], reply["dropped_bytes"]) == ("1\n2\n3\n4100000\n", 588895 - 14)
+    reply = box.call("exec", argv=["seq", "100000"], max_output=14, stream=True)
+    assert sum(len(n["params"]["stdout"]) for n in box.notifications) == 588895
+    assert "dropped_bytes" not in reply
+
+
+def test_passed_pipes_carry_the_data_and_a_file_is_refused(box, tmp_path):
+    stdin, stdout = os.pipe(), os.pipe()
+    request = box.send("exec", pipes=[stdin[0], stdout[1]], argv=["cat"])
+    os.write(stdin[1], b"through")
+    for fd in (*stdin, stdout[1]):
+        os.close(fd)
+    assert box.result(request)["stdout"] == ""
+    with open(stdout[0], "rb") as piped:
+        assert piped.read() == b"through"
+
+    with (tmp_path / "file").open("w") as file, pytest.raises(RpcError, match="only pipes"):
+        box.call("exec", pipes=[file.fileno()], argv=["cat"])
+
+
+def test_many_requests_are_in_flight_at_once(box):
+    requests = [box.send("exec", argv=["echo", str(n)]) for n in range(400)]
+    assert [int(box.result(r)["stdout"]) for r in requests] == list(range(400))

@@ -1,0 +1,130 @@
+"""What a sandbox sees on disk: its root, volumes, tmpfs, devices, and the image `host`."""
+
+import io
+import os
+import tarfile
+
+import pytest
+
+
+def sh(hutch, script, *options, **checks):
+    return hutch("run", *options, "--", "sh", "-ec", script, **checks)
+
+
+def busybox_image(hutch, links):
+    """A store whose image "tiny" holds busybox and the given symbolic links."""
+    archive = io.BytesIO()
+    with tarfile.open(fileobj=archive, mode="w") as tar:
+        tar.add(os.path.realpath("/bin/busybox"), "bin/sh")
+        for name, target in links.items():
+            link = tarfile.TarInfo(name)
+            link.type, link.linkname = tarfile.SYMTYPE, str(target)
+            tar.addfile(link)
+    store = hutch.with_empty_store()
+    store("image", "import", "-", "tiny", input=archive.getvalue(), text=False)
+    return store
+
+
+def test_writes_stay_in_one_sandbox(each_hutch):
+    sh(each_hutch, "touch /mine /tmp/mine /dev/shm/mine; rm /usr/bin/ls")
+    assert sh(each_hutch, "ls -A /tmp /dev/shm; test ! -e /mine").stdout == "/dev/shm:\n\n/tmp:\n"
+
+
+def test_dev_holds_only_the_harmless_devices(each_hutch):
+    expected = "fd full null ptmx pts random shm stderr stdin stdout tty urandom zero"
+    assert sh(each_hutch, "ls /dev").stdout.split() == expected.split()
+
+
+def test_hosts_hostname_and_loopback_work(each_hutch):
+    script = (
+        "import socket; s = socket.create_server((socket.gethostname(), 80)); "
+        "socket.create_connection(('alpha', 80)); print(open('/etc/hostname').read(), end='')"
+    )
+    done = each_hutch("run", "--hostname", "alpha", "-u", "nobody", "python3", "-c", script)
+    assert done.stdout == "alpha\n"
+
+
+def test_a_removed_folder_of_the_image_comes_back_empty(each_hutch):
+    assert sh(each_hutch, "rm -r /etc/ssl; mkdir /etc/ssl; ls -A /etc/ssl").stdout == ""
+
+
+def test_a_folder_of_the_image_can_be_moved_with_mv(hutch):
+    rename = "python3 -c 'import os; os.rename(\"/etc/ssl\", \"/etc/moved\")'"
+    assert "cross-device" in sh(hutch, rename, status=1).stderr
+    sh(hutch, f"mv /etc/ssl /etc/x; mv /etc/x /etc/ssl; {rename}; test -d /etc/moved/certs")
+
+
+@pytest.mark.parametrize(("mode", "status", "content"), [("rw", 0, "new\n"), ("ro", 2, "old"), ("overlay", 0, "old")])
+def test_a_volume_is_written_as_its_mode_says(each_hutch, mode, status, content):
+    source = each_hutch.folder({"odd, na\\me/file": "old"}) / "odd, na\\me"
+    done = sh(each_hutch, "cat /a/b/file; echo new >/a/b/file", "-v", f"{source}:/a/b:{mode}", status=status)
+    assert (done.stdout, (source / "file").read_text()) == ("old", content)
+
+
+def test_git_works_in_a_volume_and_new_files_are_the_callers(each_hutch):
+    source = each_hutch.folder()
+    each_hutch.host("git", "init", "-q", source)
+    sh(each_hutch, "git status; touch new", "-v", f"{source}:/w", "-w", "/w")
+    sh(each_hutch, "git status", "-v", f"{source}:/w", "-w", "/w", "-u", "nobody")
+    assert (source / "new").stat().st_uid == each_hutch.uid
+
+
+def test_a_single_file_and_nested_volumes_mount_in_any_order(hutch):
+    source = hutch.folder({"outer/a": "1", "inner/b": "2", "hosts": "3"})
+    options = ["-v", f"{source}/inner:/v/in", "-v", f"{source}/outer:/v", "-v", f"{source}/hosts:/etc/hosts:ro"]
+    assert sh(hutch, "cat /v/a /v/in/b /etc/hosts", *options).stdout == "123"
+
+
+def test_a_read_only_volume_is_so_all_the_way_down(hutch):
+    source = hutch.folder()
+    mount = 'mount -t tmpfs -o nosuid,nodev,noexec,mode=777 none "$1"'
+    script = f'{mount}; mkdir "$1/sub"; set -- "$1/sub" "$@"; {mount}; shift 2; exec "$@"'
+    in_namespace = ["unshare", "--map-current-user", "--keep-caps", "--mount", "sh", "-ec", script, "-", source]
+    for mode, status in [("rw", 0), ("ro", 1)]:
+        run = [hutch.program, "run", "-v", f"{source}:/v:{mode}", "touch", "/v/sub/file"]
+        done = hutch.host(*in_namespace, *run, status=status)
+    assert "Read-only" in done.stderr
+
+
+def test_the_store_is_covered_in_a_volume_that_contains_it(each_hutch):
+    store = each_hutch.with_empty_store()
+    for mode in ("rw", "overlay"):
+        options = ["--image", "host", "-v", f"{store.home.parent}:/v:{mode}"]
+        assert sh(store, "ls -A /v /v/store", *options).stdout == "/v:\nstore\n\n/v/store:\n"
+    assert list(store.home.iterdir())
+    refused = sh(store, "true", "--image", "host", "-v", f"{store.home}/sandboxes:/v", status=125)
+    assert "store" in refused.stderr
+
+
+def test_links_in_an_image_lead_no_mount_or_write_outside(each_hutch):
+    outside = each_hutch.folder({"resolv.conf": "untouched"})
+    volume = each_hutch.folder({"file": "in the volume"})
+    links = {"etc/resolv.conf": outside / "resolv.conf", "etc/hosts": "/dangling", "proc": outside}
+    store = busybox_image(each_hutch, links | {"data": "../../../../bin", "p": "/proc/sys", "top": "/"})
+    options = ["--image", "tiny", "-v", f"{volume}:/data/v"]
+    done = sh(store, "cat /etc/resolv.conf /bin/v/file; test -e /proc/1", *options)
+    assert done.stdout == "# This sandbox has no network.\nin the volume"
+    assert [(p.name, p.read_text()) for p in outside.iterdir()] == [("resolv.conf", "untouched")]
+    for target in ("/p", "/top"):
+        refused = sh(store, "true", "--image", "tiny", "-v", f"{volume}:{target}", status=125)
+        assert "leads to" in refused.stderr
+
+
+def test_a_read_only_root_leaves_tmp_and_tmpfs_writable(each_hutch):
+    script = "touch /tmp/a /scratch/a; ! touch /a; ! touch /etc/hosts; df --output=size /scratch /dev/shm"
+    done = sh(each_hutch, script, "--read-only", "--tmpfs", "/scratch:size=2m", "--shm-size", "3m")
+    assert done.stdout.split()[1:] == ["2048", "3072"]
+    assert done.stderr.count("Read-only") == 2
+
+
+def test_a_device_is_usable_only_when_it_is_given_as_one(hutch):
+    assert sh(hutch, "head -c 2 /dev/mine", "--device", "/dev/zero:/dev/mine").stdout == "\0\0"
+    assert "denied" in sh(hutch, "head -c 2 /dev/mine", "-v", "/dev/zero:/dev/mine", status=1).stderr
+
+
+def test_the_host_image_has_programs_and_no_homes_or_secrets(each_hutch):
+    script = "python3 -c 'import ssl'; ls -A /home /root /run; ! touch /usr/x; touch /etc/x /var/x; ls /etc"
+    done = sh(each_hutch, script, "--image", "host")
+    assert done.stdout.startswith("/home:\n\n/root:\n\n/run:\n")
+    assert not {"shadow", "ssh", "sudoers", "apt"} & set(done.stdout.split())
+    assert not os.path.exists("/etc/x")
