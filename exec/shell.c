@@ -373,10 +373,11 @@ static void clear_run(struct shell *shell)
 
 void shell_close(struct shell *shell)
 {
+    /* Bash goes first, so that it starts nothing more. */
+    signal_process(shell->channel, shell->bash.pid, SIGKILL);
     if (shell->busy && shell->run.sent)
         kill_command(shell->channel, shell->run.id, 0);
     signal_session(shell->channel, shell->bash.pid, SIGHUP);
-    signal_process(shell->channel, shell->bash.pid, SIGKILL);
     child_forget(shell->channel, &shell->bash);
     stop_timers(shell);
     release_bash(shell);

@@ -28,7 +28,11 @@ static const char functions[] =
     "_hutch_begin() { builtin ulimit -Sx \"$1\"; builtin return \"$2\"; }\n"
     /* STATUS ID */
     "_hutch_report() { builtin printf 'S%s %s %s\\0' \"$2\" \"$1\" \"${PWD-}\" >&" REPORTS "; }\n"
-    "_hutch_end() { builtin export -p >&" DUMP "; _hutch_report \"$@\"; }\n"
+    /* A bash whose descriptors were closed cannot go on, and makes way for another. */
+    "_hutch_end() {\n"
+    "    [[ -t " TERMINAL " && -f /dev/fd/" SCRIPT " ]] && builtin export -p >&" DUMP " &&\n"
+    "        _hutch_report \"$@\" || builtin exit \"$1\"\n"
+    "}\n"
     /* TERM, or nothing when no person is there. */
     "_hutch_reader() {\n"
     "    builtin local name\n"
@@ -58,7 +62,7 @@ static const char functions[] =
     "}\n"
     "readonly -f _hutch_begin _hutch_report _hutch_end _hutch_reader _hutch_prompt\n"
     /* A command that ends bash leaves its last directory and variables for the next bash. */
-    "trap '{ _hutch_end 0 0; } 2>/dev/null' EXIT\n";
+    "trap '{ \\builtin export -p >&" DUMP "; _hutch_report 0 0; } 2>/dev/null ||:' EXIT\n";
 
 /* What an interactive shell reads, and the part of a login shell's files that sets up tools.
  * /etc/profile itself would replace PATH. */

@@ -126,5 +126,5 @@ def test_the_host_image_has_programs_and_no_homes_or_secrets(each_hutch):
     script = "python3 -c 'import ssl'; ls -A /home /root /run; ! touch /usr/x; touch /etc/x /var/x; ls /etc"
     done = sh(each_hutch, script, "--image", "host")
     assert done.stdout.startswith("/home:\n\n/root:\n\n/run:\n")
-    assert not {"shadow", "ssh", "sudoers", "apt"} & set(done.stdout.split())
+    assert not {"shadow", "ssh", "sudoers", "machine-id"} & set(done.stdout.split())
     assert not os.path.exists("/etc/x")

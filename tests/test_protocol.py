@@ -86,6 +86,7 @@ def test_mangled_requests_never_end_the_supervisor(hutch, box):
         request(method="shell.resize", params={"rows": 1, "columns": 2}),
         request(method="logs", params={"tail": 1}),
     ]
+    box.last_id = 100000
     for _ in range(1000):
         line = bytearray(pick.choice(samples))
         for _ in range(pick.randint(1, 3)):

@@ -20,7 +20,7 @@ class Screen:
 
     def expect(self, text):
         try:
-            wait_until(lambda: text in self.text() + "\0" or text in self.text().rstrip() + "\0")
+            wait_until(lambda: text in self.text() + self.text().rstrip() + "\0")
         except AssertionError:
             pytest.fail(f"no {text!r} on the screen:\n{self.text()}")
 
@@ -108,7 +108,9 @@ def test_a_person_and_a_program_share_one_shell(screen, box):
     screen.expect("/1\n")
     assert "dumb" not in screen.text()
     screen.expect_prompt()
-    screen.press("half a line", "C-c")
+    screen.press("half a line")
+    screen.expect("# half a line")
+    screen.press("C-c")
     screen.expect("^C")
     with pytest.raises(RpcError, match="person"):
         box.run("true")

@@ -17,6 +17,7 @@
 
 #define MAX_FDS 1024 /* looked at in one process */
 #define MAX_RELAYS 4
+#define MAX_DEPTH 16
 #define PTY_MAJOR 136
 #define DEV_TTY makedev(5, 0)
 #define DEV_PTMX makedev(5, 2)
@@ -179,13 +180,21 @@ static dev_t relayed_terminal(int process, const struct proc_table *table)
     return 0;
 }
 
+/* `su -c` and `setsid` take a command out of the group and off the terminal, but leave it stdin. */
+static bool is_in_foreground(const struct proc_table *table, const struct proc_entry *entry, pid_t group)
+{
+    for (int depth = 0; entry && !entry->terminal && depth < MAX_DEPTH; depth++)
+        entry = proc_table_find(table, entry->parent);
+    return entry && entry->group == group;
+}
+
 static bool terminal_is_awaited(int proc, const struct proc_table *table, dev_t terminal, int relays)
 {
     pid_t group = foreground_of(table, terminal);
     bool awaited = false;
     for (size_t i = 0; group && i < table->count; i++) {
         const struct proc_entry *entry = &table->entries[i];
-        if (entry->group != group || entry->state == 'Z')
+        if (entry->state == 'Z' || !is_in_foreground(table, entry, group))
             continue;
         if (entry->state == 'R' || entry->state == 'D')
             return false;

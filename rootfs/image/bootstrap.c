@@ -14,7 +14,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define DEFAULT_PACKAGES "ca-certificates,curl,git,python3,python3-pip,procps,sudo"
+#define DEFAULT_PACKAGES "ca-certificates,curl,git,passwd,python3,python3-pip,procps,sudo"
 #define LOWER_AND_DIGITS "abcdefghijklmnopqrstuvwxyz0123456789"
 
 struct job {
