@@ -44,7 +44,7 @@ static const char functions[] =
     "}\n"
     /* Reads lines until bash would call them a whole command. Reports nothing on Ctrl-D. */
     "_hutch_prompt() {\n"
-    "    builtin local - line text= prompt=${PS1-}\n"
+    "    builtin local - line text= prompt=\"${PS1-}\"\n"
     "    builtin set +eux\n"
     "    while prompt=$(builtin set -o emacs; builtin printf %s \"${prompt@P}\")\n"
     "        IFS= builtin read -erp \"$prompt\" line\n"
