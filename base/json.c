@@ -157,6 +157,13 @@ void json_add_base64(cJSON *object, const char *key, const char *data, size_t si
     cJSON_AddStringToObject(object, key, buffer_text(&encoded));
 }
 
+void json_add_integer(cJSON *object, const char *key, long long value)
+{
+    char text[32];
+    snprintf(text, sizeof(text), "%lld", value);
+    cJSON_AddRawToObject(object, key, text);
+}
+
 static cJSON *json_from_text(const char *text)
 {
     AUTO_BUFFER struct buffer valid = {0};

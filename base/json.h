@@ -29,6 +29,8 @@ void json_add_bytes(cJSON *object, const char *key, const char *data, size_t siz
 void json_add_base64(cJSON *object, const char *key, const char *data, size_t size);
 /* Adds a C string of unknown encoding, or null for NULL. */
 void json_add_text(cJSON *object, const char *key, const char *text);
+/* Also only for printing, and several times quicker at it than cJSON's numbers. */
+void json_add_integer(cJSON *object, const char *key, long long value);
 cJSON *json_from_strings(const struct strings *list);
 
 /* Members of an object, or the fallback when they are absent or of another type. */

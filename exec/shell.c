@@ -90,13 +90,18 @@ static void send_command(struct shell *shell)
 {
     struct shell_run *run = &shell->run;
     AUTO_BUFFER struct buffer orders = {0};
+    bool needs_script = script_command(shell, &orders);
     AUTO_FREE char *text = run->text;
     run->text = NULL;
-    script_command(shell, &orders);
+    /* What bash starts from now on inherits the command's tag. The terminal names its session's
+     * leader by the pid that it has out here. */
+    pid_t bash;
+    if (ioctl(shell->input.sink.fd, TIOCGSID, &bash) == 0 && bash > 0)
+        prlimit(bash, TAG_LIMIT, &(struct rlimit){TAG_OF(run->id), RLIM_INFINITY}, NULL);
     replace_text(&shell->term, run->term);
     run->sent = true;
     run->sent_at = monotonic_seconds();
-    give_orders(shell, text, text ? strlen(text) : 0, &orders);
+    give_orders(shell, needs_script ? text : NULL, needs_script ? strlen(text) : 0, &orders);
 }
 
 /* ---- The end of a command ---- */

@@ -96,5 +96,6 @@ enum { BASH_ORDERS, BASH_STDOUT, BASH_STDERR, BASH_DUMP, BASH_REPORTS, BASH_SCRI
 /* `orders` are lines for bash's input; `script` is the text that they run. */
 void script_startup(const struct shell *shell, uint32_t id, struct buffer *orders,
                     struct buffer *script);
-void script_command(const struct shell *shell, struct buffer *orders);
+/* Returns true if the orders need the command's text as their script. */
+bool script_command(const struct shell *shell, struct buffer *orders);
 void script_report_again(uint32_t id, struct buffer *orders);

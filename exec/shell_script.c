@@ -1,7 +1,7 @@
 /* All the bash that hutch writes. docs/shell.md explains the scheme.
  *
  * Bash reads orders from a pipe and has its own output on the null device, so prompts go nowhere.
- * A command's text is never part of an order: it lies in a file that the order sources. */
+ * A command's text lies in a file, which its order sources. */
 #include "exec/shell.h"
 
 #include <string.h>
@@ -12,6 +12,10 @@
 #define REPORTS "54"
 #define SCRIPT "55"
 #define TERMINAL "56"
+#define SCRIPT_PATH "/proc/self/fd/" SCRIPT
+#define TO_TERMINAL " >&" TERMINAL " 2>&" TERMINAL
+
+#define MAX_INLINE_TEXT 256
 
 /* Bash has no way to mark a descriptor close-on-exec, but it marks the copy that it saves (as 10)
  * during a redirection, and a copy of that inherits the mark. So no command ever sees these. */
@@ -24,13 +28,13 @@ _Static_assert(BASH_DUMP == 3 && BASH_FDS == 7, "hide_descriptors names them by 
 
 /* Defined before any alias can be, and read-only, so that no command can break them. */
 static const char functions[] =
-    /* TAG STATUS: tags what the command starts, and brings back $?. */
-    "_hutch_begin() { builtin ulimit -Sx \"$1\"; builtin return \"$2\"; }\n"
+    /* STATUS: brings back $?. */
+    "_hutch_status() { builtin return \"$1\"; }\n"
     /* STATUS ID */
     "_hutch_report() { builtin printf 'S%s %s %s\\0' \"$2\" \"$1\" \"${PWD-}\" >&" REPORTS "; }\n"
     /* A bash whose descriptors were closed cannot go on, and makes way for another. */
     "_hutch_end() {\n"
-    "    [[ -t " TERMINAL " && -f /dev/fd/" SCRIPT " ]] && builtin export -p >&" DUMP " &&\n"
+    "    [[ -t " TERMINAL " && -f " SCRIPT_PATH " ]] && builtin export -p >&" DUMP " &&\n"
     "        _hutch_report \"$@\" || builtin exit \"$1\"\n"
     "}\n"
     /* TERM, or nothing when no person is there. */
@@ -60,7 +64,7 @@ static const char functions[] =
     "        fi\n"
     "    done\n"
     "}\n"
-    "readonly -f _hutch_begin _hutch_report _hutch_end _hutch_reader _hutch_prompt\n"
+    "readonly -f _hutch_status _hutch_report _hutch_end _hutch_reader _hutch_prompt\n"
     /* A command that ends bash leaves its last directory and variables for the next bash. */
     "trap '{ \\builtin export -p >&" DUMP "; _hutch_report 0 0; } 2>/dev/null ||:' EXIT\n";
 
@@ -85,7 +89,7 @@ void script_startup(const struct shell *shell, uint32_t id, struct buffer *order
                     struct buffer *script)
 {
     buffer_append_text(orders, hide_descriptors);
-    buffer_append_text(orders, ". /dev/fd/" SCRIPT " </dev/null\n");
+    buffer_append_text(orders, ". " SCRIPT_PATH " </dev/null\n");
     append_report(orders, "_hutch_end", id);
 
     buffer_append_text(script, functions);
@@ -106,7 +110,20 @@ static bool same_text(const char *left, const char *right)
     return left && right ? strcmp(left, right) == 0 : left == right;
 }
 
-void script_command(const struct shell *shell, struct buffer *orders)
+/* For such a command, the file and reading back the directory and the exports would be most of the
+ * work. It holds no quote, so even an order that an interrupt cut in two runs no part of it. */
+static bool only_prints(const char *text)
+{
+    static const char *const builtins[] = {"echo", "pwd", "true", "false", ":"};
+    size_t plain = strcspn(text, "$`;&|(){}<>'\n");
+    size_t word = strcspn(text, " ");
+    for (size_t i = 0; i < COUNT(builtins) && plain < MAX_INLINE_TEXT && !text[plain]; i++)
+        if (strlen(builtins[i]) == word && strncmp(text, builtins[i], word) == 0)
+            return true;
+    return false;
+}
+
+bool script_command(const struct shell *shell, struct buffer *orders)
 {
     const struct shell_run *run = &shell->run;
     if (!same_text(run->term, shell->term)) {
@@ -116,12 +133,19 @@ void script_command(const struct shell *shell, struct buffer *orders)
         buffer_append_text(orders, "\n");
     }
     /* "&&:" keeps `set -e` and ERR traps from taking hutch's own commands for failures. Through
-     * `builtin`, they still apply to the text that is sourced. */
-    buffer_printf(orders, "\\_hutch_begin %llu %d &&:; ", TAG_OF(run->id), shell->last_status);
-    buffer_append_text(orders, run->is_prompt ? "\\_hutch_prompt" : "\\builtin . /dev/fd/" SCRIPT);
+     * `builtin`, they still apply to the command's text. */
+    if (shell->last_status != 0)
+        buffer_printf(orders, "\\_hutch_status %d &&:; ", shell->last_status);
+    if (!run->is_prompt && only_prints(run->text)) {
+        buffer_printf(orders, "\\builtin eval '%s'" TO_TERMINAL "&&:;", run->text);
+        buffer_printf(orders, "\\builtin printf 'S%u %%s\\0' \"$?\" >&" REPORTS "\n", run->id);
+        return false;
+    }
+    buffer_append_text(orders, run->is_prompt ? "\\_hutch_prompt" : "\\builtin . " SCRIPT_PATH);
     buffer_append_text(orders, run->null_stdin ? " </dev/null" : " <&" TERMINAL);
-    buffer_append_text(orders, " >&" TERMINAL " 2>&" TERMINAL " &&:\n");
+    buffer_append_text(orders, TO_TERMINAL "&&:\n");
     append_report(orders, "_hutch_end", run->id);
+    return !run->is_prompt;
 }
 
 void script_report_again(uint32_t id, struct buffer *orders)

@@ -7,6 +7,7 @@
 #include <inttypes.h>
 #include <limits.h>
 #include <linux/magic.h>
+#include <linux/openat2.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,28 +15,34 @@
 #include <sys/statfs.h>
 #include <unistd.h>
 
+/* A source had its links resolved when the sandbox was made. One on its path now could be the work
+ * of a sandbox that has a folder above it as a volume. */
 static int detach_volume(const struct volume *volume, struct error *error)
 {
+    AUTO_CLOSE int source = open_resolved(AT_FDCWD, volume->source, O_PATH, 0, RESOLVE_NO_SYMLINKS);
+    if (source < 0 && errno == ELOOP)
+        return fail(error, "the volume %s now leads through a link; put the real folder back", volume->source);
+    if (source < 0)
+        return fail_errno(error, "cannot use the volume %s", volume->source);
     uint64_t attributes = MOUNT_ATTR_NODEV | (volume->mode == VOLUME_RW ? 0 : MOUNT_ATTR_RDONLY);
-    return detach_tree(AT_FDCWD, volume->source, attributes, error);
+    int tree = detach_tree(source, "", attributes, error);
+    if (tree < 0)
+        return fail_errno(error, "cannot mount the volume %s", volume->source);
+    return tree;
 }
 
 int mounts_detach(struct mount_plan *plan, struct error *error)
 {
     const struct store *store = plan->store;
+    size_t length = strlen(store->path);
     for (size_t i = 0; i < plan->spec->volume_count; i++) {
         const struct volume *volume = &plan->spec->volumes[i];
-        AUTO_FREE char *source = realpath(volume->source, NULL);
-        if (!source)
-            return fail_errno(error, "cannot use the volume %s", volume->source);
-        size_t length = strlen(store->path);
-        if (strncmp(source, store->path, length) == 0 && strchr("/", source[length]))
+        if (strncmp(volume->source, store->path, length) == 0 && strchr("/", volume->source[length]))
             return fail(error, "the volume %s is part of hutch's store, which holds the control "
                                "sockets; keep the files elsewhere", volume->source);
-        strings_add(&plan->sources, source);
         if (store->ids.mode != IDS_SHIFTED)
             continue;
-        int tree = detach_volume(&(struct volume){source, NULL, volume->mode}, error);
+        int tree = detach_volume(volume, error);
         if (tree < 0)
             return -1;
         plan->idmapped[plan->idmapped_count++] = tree;
@@ -47,15 +54,13 @@ void mounts_release(struct mount_plan *plan)
 {
     while (plan->idmapped_count > 0)
         close_fd(&plan->idmapped[--plan->idmapped_count]);
-    strings_free(&plan->sources);
 }
 
 int detach_extras(const struct mount_plan *plan, int *trees, struct error *error)
 {
     const struct mounts_spec *spec = plan->spec;
     for (size_t i = 0; i < spec->volume_count; i++) {
-        struct volume volume = {plan->sources.items[i], NULL, spec->volumes[i].mode};
-        trees[i] = i < plan->idmapped_count ? plan->idmapped[i] : detach_volume(&volume, error);
+        trees[i] = i < plan->idmapped_count ? plan->idmapped[i] : detach_volume(&spec->volumes[i], error);
         if (trees[i] < 0)
             return -1;
     }
@@ -107,7 +112,7 @@ static int mount_volume(const struct mount_plan *plan, size_t index, int tree, i
             return fail_hint(error, "the overlay volume %s must be a folder with no mount beneath "
                                     "it, on a local filesystem", volume->source);
     }
-    return cover_store(plan->store, root, plan->sources.items[index], volume->target, error);
+    return cover_store(plan->store, root, volume->source, volume->target, error);
 }
 
 static int mount_tmpfs(const struct tmpfs *tmpfs, int root, struct error *error)

@@ -137,7 +137,7 @@ int mounts_prepare(const struct mount_plan *plan, int folder, pid_t pid, struct 
         struct stat source;
         char name[32];
         snprintf(name, sizeof(name), SANDBOX_VOLUME_UPPER, i);
-        if (stat(volume->source, &source) < 0)
+        if (lstat(volume->source, &source) < 0)
             return fail_errno(error, "cannot use the volume %s", volume->source);
         if (make_writable_layer(ids, folder, name, &source, error) < 0)
             return -1;

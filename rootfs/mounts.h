@@ -21,7 +21,7 @@ enum volume_mode {
 
 /* Every target is absolute and clean: no ".", ".." or doubled or trailing slash, and not "/". */
 struct volume {
-    char *source; /* absolute */
+    char *source; /* absolute, with no symbolic link */
     char *target;
     enum volume_mode mode;
 };
@@ -61,7 +61,6 @@ struct mount_plan {
     bool throwaway;
     int idmapped[MAX_VOLUMES]; /* under IDS_SHIFTED, each volume as a detached mount */
     size_t idmapped_count;
-    struct strings sources; /* of the volumes, with links resolved */
 };
 
 /* The steps of a start, in order. The first two and the last run in the supervisor. */

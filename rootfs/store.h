@@ -47,6 +47,7 @@ int id_map_choose(struct id_map *map, struct error *error);
 #define STORE_LAYERS "layers"
 #define STORE_SANDBOXES "sandboxes"
 #define STORE_WORK "work"
+#define STORE_SPENT "spent"
 
 struct store {
     char *path; /* absolute, with no symbolic link */

@@ -25,7 +25,8 @@ struct follower {
 cJSON *event_new(const char *name)
 {
     char time[32];
-    snprintf(time, sizeof(time), "%.3f", epoch_seconds());
+    long long milliseconds = (long long)(epoch_seconds() * 1000);
+    snprintf(time, sizeof(time), "%lld.%03lld", milliseconds / 1000, milliseconds % 1000);
     cJSON *event = cJSON_CreateObject();
     cJSON_AddRawToObject(event, "time", time);
     cJSON_AddStringToObject(event, "event", name);
@@ -43,7 +44,7 @@ void event_add_text(cJSON *event, const char *key, const char *text)
 
 void event_add_ending(cJSON *event, int exit_code, bool timed_out, bool oom)
 {
-    cJSON_AddNumberToObject(event, "exit_code", exit_code);
+    json_add_integer(event, "exit_code", exit_code);
     if (timed_out)
         cJSON_AddTrueToObject(event, "timed_out");
     if (oom)

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
@@ -206,6 +207,28 @@ int record_remove(const struct store *store, const struct record *record, struct
     return store_remove_tree(store, all, record->name, error);
 }
 
+static bool is_empty_folder(int dir, const char *name)
+{
+    AUTO_DIR DIR *folder = open_dir(dir, name);
+    return folder && !next_entry(folder);
+}
+
+int record_discard(const struct store *store, const struct record *record,
+                   const struct strings *writable_layers, struct error *error)
+{
+    static const char *const files[] = {SANDBOX_RECORD, SANDBOX_SOCKET, SANDBOX_EVENTS, SANDBOX_OLD_EVENTS};
+    if (resources_clear_stale(record->folder, error) < 0)
+        return -1;
+    for (size_t i = 0; i < COUNT(files); i++)
+        unlinkat(record->folder, files[i], 0);
+    for (size_t i = 0; i < writable_layers->count; i++)
+        if (!is_empty_folder(record->folder, writable_layers->items[i]) &&
+            store_remove_tree(store, record->folder, writable_layers->items[i], error) < 0)
+            return -1;
+    AUTO_FREE char *spent = xasprintf(STORE_SPENT "/%016" PRIx64, random_number());
+    return renameat(AT_FDCWD, record->path, store->fd, spent) == 0 ? 0 : record_remove(store, record, error);
+}
+
 int record_mark_stopped(const struct record *record, const char *reason, struct error *error)
 {
     unlinkat(record->folder, SANDBOX_SOCKET, 0);
@@ -266,4 +289,11 @@ void records_sweep(const struct store *store)
     AUTO_DIR DIR *dir = open_dir(store->fd, STORE_SANDBOXES);
     for (struct dirent *entry; dir && (entry = next_entry(dir));)
         sweep_one(store, entry->d_name);
+
+    AUTO_DIR DIR *spent = open_dir(store->fd, STORE_SPENT);
+    for (struct dirent *entry; spent && (entry = next_entry(spent));) {
+        AUTO_CLOSE int lock = openat(dirfd(spent), entry->d_name, O_RDONLY | O_CLOEXEC);
+        if (lock >= 0 && flock(lock, LOCK_EX | LOCK_NB) == 0)
+            store_remove_tree(store, dirfd(spent), entry->d_name, &(struct error){0});
+    }
 }

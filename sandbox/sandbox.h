@@ -34,6 +34,10 @@ int record_lock(const struct record *record, double seconds, struct error *error
 bool record_is_locked(const struct record *record);
 /* Needs the lock. */
 int record_remove(const struct store *store, const struct record *record, struct error *error);
+/* Needs the lock. Removes the sandbox and all that it wrote, but leaves its few empty folders to the
+ * next sweep: freeing one can wait on the disk, and a start has time to spare for that. */
+int record_discard(const struct store *store, const struct record *record,
+                   const struct strings *writable_layers, struct error *error);
 /* Needs the lock. Removes all that belongs to a running sandbox, and notes why it ended. */
 int record_mark_stopped(const struct record *record, const char *reason, struct error *error);
 /* "running", "paused" or "stopped" */

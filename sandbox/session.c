@@ -34,7 +34,7 @@ static void add_ending(struct session *session, cJSON *result)
 {
     struct shell *shell = &session->shell;
     cJSON_AddStringToObject(result, "state", shell->timed_out ? "timed_out" : "done");
-    cJSON_AddNumberToObject(result, "exit_code", shell->exit_code);
+    json_add_integer(result, "exit_code", shell->exit_code);
     if (session->oom)
         cJSON_AddTrueToObject(result, "oom");
     if (shell->restarted)
@@ -194,7 +194,7 @@ static void log_ending(struct session *session)
 {
     const struct shell *shell = &session->shell;
     cJSON *event = event_new("exit");
-    cJSON_AddNumberToObject(event, "id", shell->run.id);
+    json_add_integer(event, "id", shell->run.id);
     cJSON_AddStringToObject(event, "shell", session->name);
     event_add_ending(event, shell->exit_code, shell->timed_out, session->oom);
     event_log(session->supervisor, event);
@@ -209,14 +209,14 @@ static void on_finished(void *owner)
     /* A command that ends because the sandbox is stopping has not ended by itself. */
     if (supervisor->stop_reason)
         return;
-    if (!session->shell.run.is_prompt)
-        log_ending(session);
     on_output(session);
     for (struct waiter *waiter = TAILQ_FIRST(&session->waiters), *next; waiter; waiter = next) {
         next = TAILQ_NEXT(waiter, link);
         if (waiter != session->person)
             settle(waiter, NULL, NULL);
     }
+    if (!session->shell.run.is_prompt)
+        log_ending(session);
     if (session->person && !attach_continue(session))
         settle(session->person, NULL, NULL);
 }
@@ -237,7 +237,7 @@ int session_run(struct session *session, const struct shell_command *command, st
     if (command->is_prompt)
         return 0;
     cJSON *event = event_new("command");
-    cJSON_AddNumberToObject(event, "id", session->shell.run.id);
+    json_add_integer(event, "id", session->shell.run.id);
     cJSON_AddStringToObject(event, "shell", session->name);
     event_add_text(event, "command", command->text);
     event_log(supervisor, event);

@@ -55,14 +55,13 @@ static void on_deadline(void *owner)
 
 static int create_resources(struct supervisor *supervisor, struct error *error)
 {
-    AUTO_STRINGS struct strings layers = {0};
-    mounts_writable_layers(&supervisor->spec.mounts, &layers);
+    mounts_writable_layers(&supervisor->spec.mounts, &supervisor->writable_layers);
     struct resources_options options = {.limits = &supervisor->spec.limits,
                                         .folder = supervisor->record.folder,
                                         .stays = supervisor->keep,
                                         .root_uid = supervisor->store->ids.root_uid,
                                         .root_gid = supervisor->store->ids.root_gid,
-                                        .writable_layers = &layers,
+                                        .writable_layers = &supervisor->writable_layers,
                                         .on_limit = on_limit,
                                         .owner = supervisor};
     supervisor->resources = resources_create(&options, error);
@@ -270,7 +269,7 @@ static void tear_down(struct supervisor *supervisor)
 
     struct error error;
     if ((supervisor->keep ? record_mark_stopped(record, supervisor->stop_reason, &error)
-                          : record_remove(supervisor->store, record, &error)) < 0)
+                          : record_discard(supervisor->store, record, &supervisor->writable_layers, &error)) < 0)
         error_report(&error);
     wait_for_init(supervisor);
     /* Only now may a client learn that it is over, since its next step may need the lock. */
@@ -287,6 +286,7 @@ static void free_supervisor(struct supervisor *supervisor)
     timer_stop(&supervisor->stop_timer);
     close_fd(&supervisor->init_pidfd);
     strings_free(&supervisor->env);
+    strings_free(&supervisor->writable_layers);
     spec_free(&supervisor->spec);
     free(supervisor->hostname);
     free(supervisor);

@@ -27,6 +27,7 @@ struct supervisor {
     struct record record;
     struct spec spec;
     struct strings env; /* what every command starts with */
+    struct strings writable_layers;
     char *hostname;
     bool keep, is_new;
     double started_at;

@@ -128,3 +128,13 @@ def test_the_host_image_has_programs_and_no_homes_or_secrets(each_hutch):
     assert done.stdout.startswith("/home:\n\n/root:\n\n/run:\n")
     assert not {"shadow", "ssh", "sudoers", "machine-id"} & set(done.stdout.split())
     assert not os.path.exists("/etc/x")
+
+
+def test_a_source_that_a_sandbox_swapped_for_a_link_is_refused_on_resume(each_hutch):
+    secret = each_hutch.folder({"key": "secret"})
+    outer = each_hutch.folder({"up/inner/key": "plain"})
+    box = each_hutch.start("-v", f"{outer}:/outer", "-v", f"{outer}/up/inner:/inner:ro")
+    box.out(f"mv /outer/up /outer/old; mkdir /outer/up; ln -s {secret} /outer/up/inner")
+    assert (outer / "up/inner/key").read_text() == "secret"
+    each_hutch("stop", box.name)
+    assert "through a link" in each_hutch("resume", box.name, status=125).stderr
