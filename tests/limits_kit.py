@@ -13,6 +13,8 @@ import pytest
 from harness import SLOWNESS, wait_until
 
 MIB = 1 << 20
+# Seconds in which a watchdog is sure to look.
+MOMENT = 0.3 + 0.04 * SLOWNESS
 CGROUPS = Path("/sys/fs/cgroup")
 GUEST = os.environ.get("HUTCH_TEST_GUEST")  # "v2" or "v1" under scripts/test-vm
 # Who calls, and so what enforces. A cgroup is delegated only in the guest, whose cgroups are ours.
@@ -92,7 +94,7 @@ def enforcer(box, name):
     return box.info["enforced"][name]["by"]
 
 
-def hold(mebibytes, then=f"select undef, undef, undef, {0.3 * SLOWNESS}"):
+def hold(mebibytes, then=f"select undef, undef, undef, {MOMENT}"):
     """A command that fills that much memory, and by default keeps it for a moment."""
     return f"""perl -e '$x = "a"; $x x= {mebibytes} << 20; {then}'"""
 

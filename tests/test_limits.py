@@ -12,9 +12,10 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import SLOWNESS, wait_until
+from harness import wait_until
 from limits_kit import (  # noqa: F401
     MIB,
+    MOMENT,
     Host,
     cgroup_folders,
     delegations,
@@ -28,13 +29,13 @@ from limits_kit import (  # noqa: F401
 )
 
 CPUS = len(os.sched_getaffinity(0))
-PAUSE = f"sleep {0.3 * SLOWNESS}"
+PAUSE = f"sleep {MOMENT}"
 # A fifth of a second of CPU time.
 SPIN = "perl -e 'do { $x++ for 1 .. 1000; @t = times } while $t[0] + $t[1] < 0.2'"
 # 60 MiB, slowly enough for a watchdog to find it at work.
 WRITE = (
     """perl -e 'open F, ">", $ARGV[0] or die; unlink $ARGV[0] if $ARGV[1]; for (1 .. 60) """
-    f"""{{ syswrite F, "a" x (1 << 20); select undef, undef, undef, {0.004 * SLOWNESS + 0.01} }}'"""
+    f"""{{ syswrite F, "a" x (1 << 20); select undef, undef, undef, {MOMENT / 25} }}'"""
 )
 
 
@@ -72,7 +73,7 @@ def test_memory_is_summed_over_processes(host):
 
 def test_pages_that_forks_share_count_once(host):
     box = host.start("--memory", "64m")
-    box.out(hold(30, then=f"fork; fork; select undef, undef, undef, {0.3 * SLOWNESS}; wait; wait"))
+    box.out(hold(30, then=f"fork; fork; select undef, undef, undef, {MOMENT}; wait; wait"))
     assert box.call("stats")["oom_kills"] == 0
 
 
@@ -105,7 +106,7 @@ def test_forks_past_the_pids_limit_fail_and_the_shell_lives(host):
 
     box = host.start("--pids", "20")
     # Init, the shell and Perl are three of the twenty.
-    assert box.out(fork(60, then=f"select undef, undef, undef, {0.3 * SLOWNESS}")) == "17"
+    assert box.out(fork(60, then=f"select undef, undef, undef, {MOMENT}")) == "17"
     wait_until(lambda: host.hits(box, "pids"))
     assert box.out(fork(10)) == "10"
 
@@ -248,7 +249,7 @@ def test_pause_stops_every_command_and_no_shell_notices(host):
     for _ in range(5):
         box.call("pause")
         size = count.stat().st_size
-        time.sleep(0.03 * SLOWNESS)
+        time.sleep(MOMENT / 10)
         assert count.stat().st_size == size
         box.call("resume")
         wait_until(lambda size=size: count.stat().st_size > size)
