@@ -52,13 +52,14 @@ static const struct flag *find_flag(const struct parser *parser, const char *nam
 }
 
 /* `value` is what was attached to the flag, or NULL. */
-static int store_flag(struct parser *parser, const struct flag *flag, cJSON *owner, const char *value,
-                      struct error *error)
+static int store_flag(struct parser *parser, const struct flag *flag, cJSON *owner,
+                      const char *value, struct error *error)
 {
     AUTO_FREE char *key = xstrdup(flag->name);
     for (char *dash = key; (dash = strchr(dash, '-'));)
         *dash = '_';
-    if (flag->kind == FLAG_SWITCH && value && strcmp(value, "true") != 0 && strcmp(value, "false") != 0)
+    if (flag->kind == FLAG_SWITCH && value && strcmp(value, "true") != 0 &&
+        strcmp(value, "false") != 0)
         return fail(error, "--%s takes true or false, not '%s'", flag->name, value);
     if (flag->kind != FLAG_SWITCH && !value) {
         if (!*parser->next || strcmp(*parser->next, "--") == 0)
@@ -70,7 +71,8 @@ static int store_flag(struct parser *parser, const struct flag *flag, cJSON *own
 
     if (flag->kind == FLAG_LIST) {
         cJSON *list = json_get(owner, key);
-        cJSON_AddItemToArray(list ? list : cJSON_AddArrayToObject(owner, key), cJSON_CreateString(value));
+        cJSON_AddItemToArray(list ? list : cJSON_AddArrayToObject(owner, key),
+                             cJSON_CreateString(value));
         return 0;
     }
     cJSON_DeleteItemFromObjectCaseSensitive(owner, key);
@@ -110,7 +112,8 @@ static int parse_short(struct parser *parser, const char *letters, struct error 
 int parse_arguments(const struct command *command, char **words, struct arguments *arguments,
                     struct error *error)
 {
-    *arguments = (struct arguments){.flags = cJSON_CreateObject(), .sandbox_flags = cJSON_CreateObject()};
+    *arguments =
+        (struct arguments){.flags = cJSON_CreateObject(), .sandbox_flags = cJSON_CreateObject()};
     struct parser parser = {command, arguments, words};
     for (bool flags_ended = false; *parser.next;) {
         const char *word = *parser.next++;
@@ -123,15 +126,16 @@ int parse_arguments(const struct command *command, char **words, struct argument
         } else if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0) {
             return 1;
         } else {
-            result = word[1] == '-' ? parse_long(&parser, word + 2, error) : parse_short(&parser, word + 1, error);
+            result = word[1] == '-' ? parse_long(&parser, word + 2, error)
+                                    : parse_short(&parser, word + 1, error);
         }
         if (result < 0)
             return -1;
     }
     size_t count = arguments->words.count;
     if (count < command->min_words || count > command->max_words)
-        return fail(error, "too %s arguments: %s takes %s", count < command->min_words ? "few" : "many",
-                    command->name, command->usage);
+        return fail(error, "too %s arguments: %s takes %s",
+                    count < command->min_words ? "few" : "many", command->name, command->usage);
     return 0;
 }
 

@@ -36,7 +36,8 @@ struct terminal_size console_size(void)
 {
     struct winsize window = {0};
     ioctl(STDOUT_FILENO, TIOCGWINSZ, &window);
-    return (struct terminal_size){window.ws_row ? window.ws_row : 24, window.ws_col ? window.ws_col : 80};
+    return (struct terminal_size){window.ws_row ? window.ws_row : 24,
+                                  window.ws_col ? window.ws_col : 80};
 }
 
 void console_add_size(cJSON *params)

@@ -20,9 +20,11 @@ void console_restore(void);
 int console_take_signals(void (*handle)(void *owner, int signal), void *owner, struct error *error);
 
 /* Flags that Docker's users type by habit, and that ask for what hutch does anyway. */
-#define HABIT_FLAGS                                                                \
-    {"interactive", 'i', FLAG_SWITCH, NULL, "no effect: stdin is always passed on"}, \
-        {"tty", 't', FLAG_SWITCH, NULL, "no effect: with a terminal, the command gets one"}
+#define HABIT_FLAGS                                                                       \
+    {"interactive", 'i', FLAG_SWITCH, NULL, "no effect: stdin is always passed on"},      \
+    {                                                                                     \
+        "tty", 't', FLAG_SWITCH, NULL, "no effect: with a terminal, the command gets one" \
+    }
 
 /* ---- relay.c: copies bytes between the caller's streams and the command's ---- */
 

@@ -31,7 +31,8 @@ static void on_notification(struct connection *connection, const char *method, c
     (void)params;
     struct execution *execution = connection->owner;
     if (strcmp(method, "terminal") == 0 && connection->fd_count > 0)
-        relay_start(&execution->relay, connection->fds[--connection->fd_count], &execution->failure);
+        relay_start(&execution->relay, connection->fds[--connection->fd_count],
+                    &execution->failure);
 }
 
 static void add_env(const struct arguments *arguments, bool has_terminal, cJSON *params)
@@ -63,7 +64,8 @@ static cJSON *make_params(const struct arguments *arguments, bool has_terminal, 
         cJSON_AddItemToArray(argv, cJSON_CreateString(arguments->words.items[i]));
     for (size_t i = 0; i < COUNT(passed_on); i++)
         if (json_get(arguments->flags, passed_on[i].flag))
-            cJSON_AddStringToObject(params, passed_on[i].param, json_string(arguments->flags, passed_on[i].flag, ""));
+            cJSON_AddStringToObject(params, passed_on[i].param,
+                                    json_string(arguments->flags, passed_on[i].flag, ""));
     add_env(arguments, has_terminal, params);
     if (has_terminal) {
         cJSON_AddTrueToObject(params, "tty");
@@ -123,7 +125,8 @@ static int run_exec(const struct arguments *arguments, struct error *error)
     if (json_bool(arguments->flags, "detach", false)) {
         cJSON *params = make_params(arguments, false, error);
         cJSON_AddTrueToObject(params, "background");
-        result = params ? connection_call(&execution.target.connection, "exec", params, error) : NULL;
+        result =
+            params ? connection_call(&execution.target.connection, "exec", params, error) : NULL;
     } else {
         result = run_in_foreground(&execution, arguments, error);
         relay_finish(&execution.relay, &execution.failure);

@@ -118,7 +118,8 @@ const struct command command_resume = {
     .name = "resume",
     .usage = "NAME...",
     .summary = "Wake a paused or stopped sandbox",
-    .details = "A stopped sandbox comes back with its files, runs its command again, and has new shells.",
+    .details =
+        "A stopped sandbox comes back with its files, runs its command again, and has new shells.",
     .examples = "hutch resume box\n",
     .min_words = 1,
     .max_words = ANY_NUMBER,
@@ -126,7 +127,8 @@ const struct command command_resume = {
 };
 
 static const struct flag stop_flags[] = {
-    {"timeout", 't', FLAG_VALUE, "TIME", "how long processes get between SIGTERM and SIGKILL (default: 2s)"},
+    {"timeout", 't', FLAG_VALUE, "TIME",
+     "how long processes get between SIGTERM and SIGKILL (default: 2s)"},
     {0},
 };
 
@@ -142,7 +144,8 @@ const struct command command_stop = {
     .run = run_stop,
 };
 
-static const struct flag rm_flags[] = {{"force", 'f', FLAG_SWITCH, NULL, "kill it first if it is running"}, {0}};
+static const struct flag rm_flags[] = {
+    {"force", 'f', FLAG_SWITCH, NULL, "kill it first if it is running"}, {0}};
 
 const struct command command_rm = {
     .name = "rm",

@@ -1,4 +1,5 @@
-/* hutch logs: prints a sandbox's events. All text in them is the sandbox's, and is made harmless. */
+/* hutch logs: prints a sandbox's events. All text in them is the sandbox's, and is made harmless.
+ */
 #include "cli/cli.h"
 
 #include <stdio.h>
@@ -43,7 +44,10 @@ static void print_event(const cJSON *event)
         buffer_append_text(&text, json_string(event, texts[i], ""));
     static const struct {
         const char *key, *words;
-    } remarks[] = {{"timed_out", " (timed out)"}, {"oom", " (out of memory)"}, {"truncated", " (cut short)"}, {"dropped_bytes", "(some output was dropped)"}};
+    } remarks[] = {{"timed_out", " (timed out)"},
+                   {"oom", " (out of memory)"},
+                   {"truncated", " (cut short)"},
+                   {"dropped_bytes", "(some output was dropped)"}};
     for (size_t i = 0; i < COUNT(remarks); i++)
         if (json_get(event, remarks[i].key))
             buffer_append_text(&text, remarks[i].words);
@@ -70,13 +74,15 @@ static void on_notification(struct connection *connection, const char *method, c
     show(json_get(params, "event"), *(const bool *)connection->owner);
 }
 
-static int show_stored(const struct record *record, uint64_t tail, bool as_json, struct error *error)
+static int show_stored(const struct record *record, uint64_t tail, bool as_json,
+                       struct error *error)
 {
     AUTO_STRINGS struct strings lines = {0};
     if (events_read(record->folder, tail, &lines, error) < 0)
         return -1;
     for (size_t i = 0; i < lines.count; i++) {
-        AUTO_JSON cJSON *event = json_parse(lines.items[i], strlen(lines.items[i]), &(bool){false}, error);
+        AUTO_JSON cJSON *event =
+            json_parse(lines.items[i], strlen(lines.items[i]), &(bool){false}, error);
         show(event, as_json);
     }
     return 0;
@@ -90,7 +96,8 @@ static int run_logs(const struct arguments *arguments, struct error *error)
     if (tail_text && (!parse_unsigned(tail_text, &tail) || tail > UINT32_MAX))
         return fail(error, "--tail takes a number of events, not '%s'", tail_text);
     AUTO_TARGET struct target target = {0};
-    if (target_open(&target, arguments->words.items[0], error) < 0 || target_try_connect(&target, error) < 0)
+    if (target_open(&target, arguments->words.items[0], error) < 0 ||
+        target_try_connect(&target, error) < 0)
         return -1;
     if (!target.is_connected)
         return show_stored(&target.record, tail, as_json, error);

@@ -8,17 +8,20 @@
 #include <unistd.h>
 
 static const struct command *const commands[] = {
-    &command_run,   &command_start,  &command_exec, &command_sh, &command_ls,    &command_inspect,
-    &command_stats, &command_logs,   &command_cp,   &command_diff, &command_pause, &command_resume,
-    &command_stop,  &command_rm,     &command_image, &command_policy, NULL,
+    &command_run,  &command_start,   &command_exec,  &command_sh,
+    &command_ls,   &command_inspect, &command_stats, &command_logs,
+    &command_cp,   &command_diff,    &command_pause, &command_resume,
+    &command_stop, &command_rm,      &command_image, &command_policy,
+    NULL,
 };
 
 static const struct command hutch = {
     .name = "hutch",
     .usage = "COMMAND",
     .summary = "A Linux sandbox for coding agents and CI: no Docker, no daemon, no root",
-    .details = "State lives in $HUTCH_HOME, by default ~/.local/share/hutch. The exit status is the\n"
-               "command's; 124 is a timeout, and 125 is hutch's own error.",
+    .details =
+        "State lives in $HUTCH_HOME, by default ~/.local/share/hutch. The exit status is the\n"
+        "command's; 124 is a timeout, and 125 is hutch's own error.",
     .examples = "hutch run -- python3 -c 'print(6 * 7)'\n"
                 "hutch run --net host -v .:/work -w /work\n"
                 "hutch start --name box --memory 1g\n"
@@ -46,8 +49,8 @@ static const struct command *find_subcommand(const struct command *group, const 
     return NULL;
 }
 
-static int run_command(const struct command *command, const char *path, char **words, bool only_help,
-                       struct error *error)
+static int run_command(const struct command *command, const char *path, char **words,
+                       bool only_help, struct error *error)
 {
     while (command->subcommands && *words && asks_for_help(*words)) {
         only_help = true;
@@ -60,7 +63,8 @@ static int run_command(const struct command *command, const char *path, char **w
     }
 
     __attribute__((cleanup(arguments_free))) struct arguments arguments = {0};
-    int parsed = command->subcommands || only_help ? 1 : parse_arguments(command, words, &arguments, error);
+    int parsed =
+        command->subcommands || only_help ? 1 : parse_arguments(command, words, &arguments, error);
     if (parsed < 0)
         return fail_hint(error, "see: %s --help", path);
     if (parsed == 0)

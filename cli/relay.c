@@ -50,10 +50,12 @@ static void *run_pump(void *argument)
     while (copied >= 0 && await_ready(pump->from, POLLIN, pump->stop))
         copied = copy_chunk(pump);
 
-    /* The command's children may keep the pipe open and go on writing, so its end is not awaited. */
+    /* The command's children may keep the pipe open and go on writing, so its end is not awaited.
+     */
     int queued = 0;
     if (copied >= 0 && !pump->is_input && ioctl(pump->from, FIONREAD, &queued) == 0)
-        for (ssize_t left = queued + (ssize_t)TERMINAL_CAPACITY; left > 0 && (copied = copy_chunk(pump)) > 0;)
+        for (ssize_t left = queued + (ssize_t)TERMINAL_CAPACITY;
+             left > 0 && (copied = copy_chunk(pump)) > 0;)
             left -= copied;
     /* This is what gives the command its end of input, or its SIGPIPE. */
     close_fd(pump->is_input ? &pump->to : &pump->from);
@@ -85,7 +87,8 @@ int relay_open(struct relay *relay, struct error *error)
         return fail_errno(error, "cannot set up the command's streams");
     /* Two streams that end in one place share a way there, which keeps them in order. */
     bool is_merged = is_same_file(STDOUT_FILENO, STDERR_FILENO);
-    for (int stream = relay->has_terminal ? STDERR_FILENO : 0; stream < (is_merged ? 2 : 3); stream++) {
+    for (int stream = relay->has_terminal ? STDERR_FILENO : 0; stream < (is_merged ? 2 : 3);
+         stream++) {
         int ends[2];
         if (open_pipe(ends, error) < 0)
             return -1;
@@ -93,7 +96,8 @@ int relay_open(struct relay *relay, struct error *error)
         relay->outside[stream] = ends[stream == STDIN_FILENO];
     }
     if (is_merged && !relay->has_terminal &&
-        (relay->inside[STDERR_FILENO] = fcntl(relay->inside[STDOUT_FILENO], F_DUPFD_CLOEXEC, 0)) < 0)
+        (relay->inside[STDERR_FILENO] = fcntl(relay->inside[STDOUT_FILENO], F_DUPFD_CLOEXEC, 0)) <
+            0)
         return fail_errno(error, "cannot set up the command's streams");
     if (is_null_device(STDIN_FILENO))
         close_fd(&relay->outside[STDIN_FILENO]);
@@ -117,7 +121,8 @@ int relay_start(struct relay *relay, int master, struct error *error)
         set_nonblocking(ours);
         struct pump *pump = &relay->pumps[stream];
         bool is_input = stream == STDIN_FILENO;
-        *pump = (struct pump){is_input ? stream : ours, is_input ? ours : stream, relay->stop, is_input};
+        *pump = (struct pump){is_input ? stream : ours, is_input ? ours : stream, relay->stop,
+                              is_input};
         errno = pthread_create(&pump->thread, NULL, run_pump, pump);
         if (errno)
             return fail_errno(error, "cannot start a thread");

@@ -52,7 +52,8 @@ static int create(const struct arguments *arguments, bool keep, struct creation 
     if (store_open(&creation->store, error) < 0)
         return -1;
     creation->has_store = true;
-    if (record_create(&creation->store, &creation->spec, &creation->argv, keep, &creation->record, error) < 0) {
+    if (record_create(&creation->store, &creation->spec, &creation->argv, keep, &creation->record,
+                      error) < 0) {
         records_sweep(&creation->store);
         return -1;
     }
@@ -166,8 +167,9 @@ const struct command command_start = {
     .name = "start",
     .usage = "[options] [-- COMMAND...]",
     .summary = "Start a sandbox that stays, and print its name",
-    .details = "COMMAND runs in the background, with its output in `hutch logs`. The sandbox stays\n"
-               "when it ends.",
+    .details =
+        "COMMAND runs in the background, with its output in `hutch logs`. The sandbox stays\n"
+        "when it ends.",
     .examples = "hutch start --name box --net host\n"
                 "hutch start -v .:/work -w /work --memory 2g --cpus 1\n"
                 "hutch start --name web -- python3 -m http.server\n",

@@ -119,7 +119,8 @@ static cJSON *attach(struct visit *visit, const char *text, struct error *error)
     return result;
 }
 
-/* Our stdin is read only once the command waits for it, so that a loop around hutch keeps its own. */
+/* Our stdin is read only once the command waits for it, so that a loop around hutch keeps its own.
+ */
 static cJSON *answer_wait(const struct visit *visit, bool wants_input, struct error *error)
 {
     cJSON *params = new_stream_params(visit);
@@ -187,8 +188,9 @@ static int run_sh(const struct arguments *arguments, struct error *error)
     target.connection.on_notification = on_notification;
     target.connection.owner = &visit;
 
-    AUTO_JSON cJSON *result = is_person ? attach(&visit, wants_prompt ? NULL : buffer_text(&text), error)
-                                        : run_text(&visit, arguments, buffer_text(&text), as_json, error);
+    AUTO_JSON cJSON *result = is_person
+                                  ? attach(&visit, wants_prompt ? NULL : buffer_text(&text), error)
+                                  : run_text(&visit, arguments, buffer_text(&text), as_json, error);
     if (!result)
         return -1;
     if (as_json) {
@@ -212,9 +214,10 @@ const struct command command_sh = {
     .name = "sh",
     .usage = "[options] NAME [TEXT]",
     .summary = "Run text in a sandbox's stateful shell, or attach a terminal to it",
-    .details = "The directory, variables, functions and jobs carry over from call to call. With no\n"
-               "TEXT, a terminal gets a prompt (Ctrl-D or `exit` leaves the shell as it is), and a\n"
-               "pipe gives the text.",
+    .details =
+        "The directory, variables, functions and jobs carry over from call to call. With no\n"
+        "TEXT, a terminal gets a prompt (Ctrl-D or `exit` leaves the shell as it is), and a\n"
+        "pipe gives the text.",
     .examples = "hutch sh box 'cd /tmp; x=41'\n"
                 "hutch sh box 'echo $PWD $((x + 1))'\n"
                 "hutch sh --shell server box 'python3 -m http.server &'\n"

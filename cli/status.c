@@ -54,9 +54,12 @@ static int run_ls(const struct arguments *arguments, struct error *error)
         append_command_line(&command, &argv);
         buffer_truncate(&command, 60);
         struct short_text age = format_age(epoch_seconds() - json_number(item, "created", 0));
-        const char *const row[] = {json_string(item, "name", ""),  json_string(item, "state", ""),
-                                   json_string(item, "image", ""), json_string(item, "policy", ""),
-                                   age.text,                       buffer_text(&command)};
+        const char *const row[] = {json_string(item, "name", ""),
+                                   json_string(item, "state", ""),
+                                   json_string(item, "image", ""),
+                                   json_string(item, "policy", ""),
+                                   age.text,
+                                   buffer_text(&command)};
         add_cells(&cells, row, quiet ? 1 : COUNT(row));
     }
     print_table(&cells, quiet ? 1 : COUNT(headings));
@@ -77,7 +80,8 @@ int print_inspection(const char *name, struct error *error)
         cJSON_AddNullToObject(json, "socket");
         cJSON_AddNullToObject(json, "supervisor_pid");
         cJSON_AddObjectToObject(json, "enforced");
-        cJSON_AddItemToObject(json, "options", cJSON_Duplicate(json_get(target.record.json, "options"), true));
+        cJSON_AddItemToObject(json, "options",
+                              cJSON_Duplicate(json_get(target.record.json, "options"), true));
     }
     json_print(json);
     return 0;
@@ -92,7 +96,8 @@ static cJSON *fetch_stats(const struct store *store, const char *name, struct er
 {
     __attribute__((cleanup(record_close))) struct record record = {0};
     struct connection connection;
-    if (record_open(store, name, &record, error) < 0 || connection_open(&record, &connection, error) < 0)
+    if (record_open(store, name, &record, error) < 0 ||
+        connection_open(&record, &connection, error) < 0)
         return NULL;
     cJSON *stats = connection_call(&connection, "stats", NULL, error);
     connection_close(&connection);
@@ -102,7 +107,8 @@ static cJSON *fetch_stats(const struct store *store, const char *name, struct er
 
 static void print_stats(const cJSON *list)
 {
-    static const char *const headings[] = {"NAME", "MEMORY", "PEAK", "LIMIT", "CPU TIME", "PIDS", "OOM KILLS"};
+    static const char *const headings[] = {"NAME",     "MEMORY", "PEAK",     "LIMIT",
+                                           "CPU TIME", "PIDS",   "OOM KILLS"};
     AUTO_STRINGS struct strings cells = {0};
     add_cells(&cells, headings, COUNT(headings));
     const cJSON *stats;
@@ -133,7 +139,8 @@ static int run_stats(const struct arguments *arguments, struct error *error)
         cJSON *stats = fetch_stats(&store, names.items[i], error);
         if (stats)
             cJSON_AddItemToArray(list, stats);
-        else if (!wants_all || (strcmp(error->kind, "stopped") != 0 && strcmp(error->kind, "not_found") != 0))
+        else if (!wants_all ||
+                 (strcmp(error->kind, "stopped") != 0 && strcmp(error->kind, "not_found") != 0))
             result = -1;
     }
     store_close(&store);
@@ -144,7 +151,8 @@ static int run_stats(const struct arguments *arguments, struct error *error)
     return result;
 }
 
-static const struct flag ls_flags[] = {{"quiet", 'q', FLAG_SWITCH, NULL, "print only the names"}, JSON_FLAG, {0}};
+static const struct flag ls_flags[] = {
+    {"quiet", 'q', FLAG_SWITCH, NULL, "print only the names"}, JSON_FLAG, {0}};
 
 const struct command command_ls = {
     .name = "ls",

@@ -144,8 +144,10 @@ static int write_strings(const struct launch *launch, struct error *error)
     for (size_t i = 0; i < launch->env->count; i++)
         append_string(&text, launch->env->items[i]);
     if (text.overflowed)
-        return fail_as(error, "too_large", "the arguments and environment are over %zu MiB; pass "
-                       "the data on stdin or in a file", MAX_LAUNCH_SIZE / MIB);
+        return fail_as(error, "too_large",
+                       "the arguments and environment are over %zu MiB; pass "
+                       "the data on stdin or in a file",
+                       MAX_LAUNCH_SIZE / MIB);
 
     AUTO_CLOSE int fd = memfd_create("launch", MFD_CLOEXEC);
     if (fd < 0 || write_all(fd, text.data, text.size) < 0)
@@ -155,8 +157,10 @@ static int write_strings(const struct launch *launch, struct error *error)
 
 static int fail_crowded(struct error *error)
 {
-    return fail_as(error, "busy", "the sandbox is running or starting too many commands (the most "
-                   "is %d); wait for some to end", MAX_CHILDREN);
+    return fail_as(error, "busy",
+                   "the sandbox is running or starting too many commands (the most "
+                   "is %d); wait for some to end",
+                   MAX_CHILDREN);
 }
 
 int child_start(struct channel *channel, struct child *child, const struct launch *launch,

@@ -95,7 +95,8 @@ void output_start(struct output *output, int fd);
 void output_hold(struct output *output, bool held);
 /* Reads what was written until now, and no more however fast others go on writing. */
 void output_drain(struct output *output);
-/* Hands over at most `limit` bytes. With `whole_characters`, half a character waits for its rest. */
+/* Hands over at most `limit` bytes. With `whole_characters`, half a character waits for its rest.
+ */
 struct taken_output output_take(struct output *output, size_t limit, bool whole_characters);
 /* What is still written afterwards is thrown away, so that no writer dies of SIGPIPE. */
 void output_abandon(struct output *output);

@@ -1,4 +1,5 @@
-/* One process in the sandbox, with its standard streams and its deadline. Runs in the supervisor. */
+/* One process in the sandbox, with its standard streams and its deadline. Runs in the supervisor.
+ */
 #include "exec/exec.h"
 
 #include <signal.h>

@@ -86,7 +86,8 @@ void output_drain(struct output *output)
 struct taken_output output_take(struct output *output, size_t limit, bool whole_characters)
 {
     struct buffer rest = {0};
-    size_t unfinished = whole_characters ? utf8_unfinished(output->kept.data, output->kept.size) : 0;
+    size_t unfinished =
+        whole_characters ? utf8_unfinished(output->kept.data, output->kept.size) : 0;
     if (unfinished > 0) {
         buffer_append(&rest, output->kept.data + output->kept.size - unfinished, unfinished);
         buffer_truncate(&output->kept, output->kept.size - unfinished);

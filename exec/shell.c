@@ -1,5 +1,5 @@
-/* Drives one stateful shell from the supervisor. Bash is in the sandbox, so its reports are hostile:
- * a forged one can end a command early, and nothing more. */
+/* Drives one stateful shell from the supervisor. Bash is in the sandbox, so its reports are
+ * hostile: a forged one can end a command early, and nothing more. */
 #include "exec/shell.h"
 
 #include <errno.h>
@@ -286,7 +286,8 @@ static void on_startup_stalled(void *owner)
 
 static int spawn_bash(struct shell *shell, int orders, int reports, struct error *error)
 {
-    static const char *const words[] = {"bash", "--norc", "--noediting", "+H", "+o", "history", "-i"};
+    static const char *const words[] = {"bash", "--norc",  "--noediting", "+H",
+                                        "+o",   "history", "-i"};
     AUTO_STRINGS struct strings argv = {0};
     for (size_t i = 0; i < COUNT(words); i++)
         strings_add(&argv, words[i]);
@@ -297,8 +298,12 @@ static int spawn_bash(struct shell *shell, int orders, int reports, struct error
         .env = &shell->env,
         .directory = "/",
         .user = shell->user,
-        .fds = {[BASH_ORDERS] = orders, [BASH_STDOUT] = orders, [BASH_STDERR] = orders,
-                [BASH_DUMP] = shell->dump, [BASH_REPORTS] = reports, [BASH_SCRIPT] = shell->script,
+        .fds = {[BASH_ORDERS] = orders,
+                [BASH_STDOUT] = orders,
+                [BASH_STDERR] = orders,
+                [BASH_DUMP] = shell->dump,
+                [BASH_REPORTS] = reports,
+                [BASH_SCRIPT] = shell->script,
                 [BASH_TERMINAL] = shell->slave},
         .fd_count = BASH_FDS,
         .terminal = BASH_TERMINAL,
@@ -349,7 +354,8 @@ int shell_open(struct shell *shell, struct channel *channel, const struct launch
     shell->report.limit = MAX_REPORT;
     shell->directory = xstrdup(defaults->directory);
     replace_text(&shell->user, defaults->user);
-    static const char *const for_programs[] = {"TERM=dumb", "PAGER=cat", "GIT_PAGER=cat", "MANPAGER=cat"};
+    static const char *const for_programs[] = {"TERM=dumb", "PAGER=cat", "GIT_PAGER=cat",
+                                               "MANPAGER=cat"};
     for (size_t i = 0; i < COUNT(for_programs); i++)
         strings_add(&shell->env, for_programs[i]);
     for (size_t i = 0; i < defaults->env->count; i++)
@@ -426,8 +432,10 @@ int shell_run(struct shell *shell, const struct shell_command *command, struct e
 int shell_input(struct shell *shell, const char *data, size_t size, struct error *error)
 {
     if (shell->input.pending.size - shell->input.sent + size > MAX_SHELL_INPUT)
-        return fail_as(error, "too_large", "over %zu MiB of input would be waiting for the command; "
-                       "write it to a file instead", MAX_SHELL_INPUT / MIB);
+        return fail_as(error, "too_large",
+                       "over %zu MiB of input would be waiting for the command; "
+                       "write it to a file instead",
+                       MAX_SHELL_INPUT / MIB);
     shell->was_fed = true;
     feed_write(&shell->input, data, size);
     if (shell->busy && size > 0 && memchr(data, CINTR, size))
@@ -462,7 +470,8 @@ void shell_interrupt(struct shell *shell)
 {
     double age = shell->run.sent ? monotonic_seconds() - shell->run.sent_at : INTERRUPT_NOT_BEFORE;
     if (shell->busy)
-        timer_start(&shell->interrupt_timer, MAX(INTERRUPT_NOT_BEFORE - age, 0), deliver_interrupt, shell);
+        timer_start(&shell->interrupt_timer, MAX(INTERRUPT_NOT_BEFORE - age, 0), deliver_interrupt,
+                    shell);
 }
 
 void shell_kill_after(struct shell *shell, double seconds)

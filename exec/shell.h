@@ -35,7 +35,11 @@ struct shell {
     struct channel *channel;
     struct strings env;
     char *user;
-    enum { BASH_NONE, BASH_STARTING, BASH_READY } phase;
+    enum {
+        BASH_NONE,
+        BASH_STARTING,
+        BASH_READY
+    } phase;
     bool skip_startup_files;
     int slave, orders, script, dump;
     struct feed input;
@@ -67,7 +71,8 @@ struct shell {
 /* Bash itself starts with the first command, and again with the first after it has ended. */
 int shell_open(struct shell *shell, struct channel *channel, const struct launch *defaults,
                struct error *error);
-/* Ends bash and the running command, and hangs up on the jobs. Takes a shell that failed to open. */
+/* Ends bash and the running command, and hangs up on the jobs. Takes a shell that failed to open.
+ */
 void shell_close(struct shell *shell);
 /* The shell must not be busy. */
 int shell_run(struct shell *shell, const struct shell_command *command, struct error *error);
@@ -87,7 +92,16 @@ void shell_on_probe(void *owner, bool waits_for_input);
 /* ---- shell_script.c: all the bash that hutch writes ---- */
 
 /* The descriptors that bash is started with. */
-enum { BASH_ORDERS, BASH_STDOUT, BASH_STDERR, BASH_DUMP, BASH_REPORTS, BASH_SCRIPT, BASH_TERMINAL, BASH_FDS };
+enum {
+    BASH_ORDERS,
+    BASH_STDOUT,
+    BASH_STDERR,
+    BASH_DUMP,
+    BASH_REPORTS,
+    BASH_SCRIPT,
+    BASH_TERMINAL,
+    BASH_FDS
+};
 
 /* A report is one of these letters, its text, and a NUL. */
 #define REPORT_STATUS 'S' /* "ID STATUS DIRECTORY" */

@@ -9,7 +9,8 @@
 
 #define AUTO_TABLE __attribute__((cleanup(proc_table_free)))
 
-static size_t signal_entry(const struct channel *channel, const struct proc_entry *entry, int signal)
+static size_t signal_entry(const struct channel *channel, const struct proc_entry *entry,
+                           int signal)
 {
     /* A process whose first thread has left looks like a zombie, yet its other threads run. */
     bool is_dead = entry->state == 'Z' && entry->threads <= 1;
@@ -48,7 +49,8 @@ size_t signal_everything(const struct channel *channel, int signal)
 size_t signal_process(const struct channel *channel, pid_t pid, int signal)
 {
     struct proc_entry entry;
-    return proc_read_entry(channel->proc, pid, &entry) < 0 ? 0 : signal_entry(channel, &entry, signal);
+    return proc_read_entry(channel->proc, pid, &entry) < 0 ? 0
+                                                           : signal_entry(channel, &entry, signal);
 }
 
 static bool has_tag(int proc, pid_t pid, uint32_t id)
@@ -57,7 +59,8 @@ static bool has_tag(int proc, pid_t pid, uint32_t id)
     char path[32];
     char text[2048];
     snprintf(path, sizeof(path), "%d/limits", pid);
-    const char *line = read_line_file(proc, path, text, sizeof(text)) < 0 ? NULL : strstr(text, label);
+    const char *line =
+        read_line_file(proc, path, text, sizeof(text)) < 0 ? NULL : strstr(text, label);
     return line && strtoull(line + strlen(label), NULL, 10) == TAG_OF(id);
 }
 
@@ -67,7 +70,8 @@ size_t kill_command(const struct channel *channel, uint32_t id, pid_t spared)
     proc_table_read(channel->proc, &table);
     AUTO_FREE bool *doomed = xcalloc(table.count, sizeof(bool));
     for (size_t i = 0; i < table.count; i++)
-        doomed[i] = table.entries[i].pid != spared && has_tag(channel->proc, table.entries[i].pid, id);
+        doomed[i] =
+            table.entries[i].pid != spared && has_tag(channel->proc, table.entries[i].pid, id);
 
     /* sudo and su reset the limit that holds the tag, so descendants count too. Parents mostly come
      * first; further passes are for pids that have wrapped around. */

@@ -23,7 +23,8 @@ int netns_raise_loopback(struct error *error)
     header->nlmsg_type = RTM_NEWLINK;
     header->nlmsg_flags = NLM_F_REQUEST | NLM_F_ACK;
     struct ifinfomsg *link = mnl_nlmsg_put_extra_header(header, sizeof(*link));
-    *link = (struct ifinfomsg){.ifi_index = LOOPBACK_INDEX, .ifi_flags = IFF_UP, .ifi_change = IFF_UP};
+    *link =
+        (struct ifinfomsg){.ifi_index = LOOPBACK_INDEX, .ifi_flags = IFF_UP, .ifi_change = IFF_UP};
 
     __attribute__((cleanup(close_netlink))) struct mnl_socket *netlink =
         mnl_socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC);

@@ -28,9 +28,9 @@ static const struct {
     const char *path;
     mode_t mode;
 } folders[] = {
-    {"etc", 0755},     {"etc/ssl", 0755}, {"etc/pki", 0755},   {"etc/pki/tls", 0755},
-    {"home", 0755},    {"mnt", 0755},     {"opt", 0755},       {"root", 0700},
-    {"run", 0755},     {"srv", 0755},     {"var", 0755},       {"var/cache", 0755},
+    {"etc", 0755},     {"etc/ssl", 0755}, {"etc/pki", 0755},  {"etc/pki/tls", 0755},
+    {"home", 0755},    {"mnt", 0755},     {"opt", 0755},      {"root", 0700},
+    {"run", 0755},     {"srv", 0755},     {"var", 0755},      {"var/cache", 0755},
     {"var/lib", 0755}, {"var/log", 0755}, {"var/tmp", 01777},
 };
 

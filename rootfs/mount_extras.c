@@ -21,7 +21,8 @@ static int detach_volume(const struct volume *volume, struct error *error)
 {
     AUTO_CLOSE int source = open_resolved(AT_FDCWD, volume->source, O_PATH, 0, RESOLVE_NO_SYMLINKS);
     if (source < 0 && errno == ELOOP)
-        return fail(error, "the volume %s now leads through a link; put the real folder back", volume->source);
+        return fail(error, "the volume %s now leads through a link; put the real folder back",
+                    volume->source);
     if (source < 0)
         return fail_errno(error, "cannot use the volume %s", volume->source);
     uint64_t attributes = MOUNT_ATTR_NODEV | (volume->mode == VOLUME_RW ? 0 : MOUNT_ATTR_RDONLY);
@@ -37,9 +38,12 @@ int mounts_detach(struct mount_plan *plan, struct error *error)
     size_t length = strlen(store->path);
     for (size_t i = 0; i < plan->spec->volume_count; i++) {
         const struct volume *volume = &plan->spec->volumes[i];
-        if (strncmp(volume->source, store->path, length) == 0 && strchr("/", volume->source[length]))
-            return fail(error, "the volume %s is part of hutch's store, which holds the control "
-                               "sockets; keep the files elsewhere", volume->source);
+        if (strncmp(volume->source, store->path, length) == 0 &&
+            strchr("/", volume->source[length]))
+            return fail(error,
+                        "the volume %s is part of hutch's store, which holds the control "
+                        "sockets; keep the files elsewhere",
+                        volume->source);
         if (store->ids.mode != IDS_SHIFTED)
             continue;
         int tree = detach_volume(volume, error);
@@ -60,7 +64,8 @@ int detach_extras(const struct mount_plan *plan, int *trees, struct error *error
 {
     const struct mounts_spec *spec = plan->spec;
     for (size_t i = 0; i < spec->volume_count; i++) {
-        trees[i] = i < plan->idmapped_count ? plan->idmapped[i] : detach_volume(&spec->volumes[i], error);
+        trees[i] =
+            i < plan->idmapped_count ? plan->idmapped[i] : detach_volume(&spec->volumes[i], error);
         if (trees[i] < 0)
             return -1;
     }
@@ -94,8 +99,10 @@ static int check_target(int root, const char *path, int tree, struct error *erro
         return fail_errno(error, "cannot mount at %s", path);
     if ((status.st_dev == top.st_dev && status.st_ino == top.st_ino) ||
         filesystem.f_type == PROC_SUPER_MAGIC || filesystem.f_type == DEVPTS_SUPER_MAGIC)
-        return fail(error, "cannot mount at %s: it leads to /, /proc or /dev/pts; choose another "
-                           "path", path);
+        return fail(error,
+                    "cannot mount at %s: it leads to /, /proc or /dev/pts; choose another "
+                    "path",
+                    path);
     return 0;
 }
 
@@ -109,8 +116,10 @@ static int mount_volume(const struct mount_plan *plan, size_t index, int tree, i
         char upper[32];
         snprintf(upper, sizeof(upper), SANDBOX_VOLUME_UPPER, index);
         if (mount_overlay(tree, &tree, 1, folder, upper, plan->throwaway, error) < 0)
-            return fail_hint(error, "the overlay volume %s must be a folder with no mount beneath "
-                                    "it, on a local filesystem", volume->source);
+            return fail_hint(error,
+                             "the overlay volume %s must be a folder with no mount beneath "
+                             "it, on a local filesystem",
+                             volume->source);
     }
     return cover_store(plan->store, root, volume->source, volume->target, error);
 }
@@ -121,8 +130,8 @@ static int mount_tmpfs(const struct tmpfs *tmpfs, int root, struct error *error)
     buffer_printf(&options, "mode=%o", (unsigned)tmpfs->mode);
     if (tmpfs->size)
         buffer_printf(&options, ",size=%" PRIu64, tmpfs->size);
-    unsigned long flags = MS_NOSUID | MS_NODEV | (tmpfs->noexec ? MS_NOEXEC : 0) |
-                          (tmpfs->read_only ? MS_RDONLY : 0);
+    unsigned long flags =
+        MS_NOSUID | MS_NODEV | (tmpfs->noexec ? MS_NOEXEC : 0) | (tmpfs->read_only ? MS_RDONLY : 0);
     return mount_new(root, tmpfs->target, "tmpfs", flags, options.data, error);
 }
 

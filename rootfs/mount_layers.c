@@ -69,7 +69,8 @@ static int fill_skeleton(const struct id_map *ids, int store, const char *name)
     AUTO_CLOSE int dir = openat(store, name, O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (dir < 0)
         return -1;
-    for (const struct skeleton_entry *entry = skeleton; entry < skeleton + COUNT(skeleton); entry++) {
+    for (const struct skeleton_entry *entry = skeleton; entry < skeleton + COUNT(skeleton);
+         entry++) {
         if (entry->for_single_id && ids->mode != IDS_SINGLE)
             continue;
         int made = entry->text ? create_file(dir, entry->path, 0600, entry->text)

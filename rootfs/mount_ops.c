@@ -93,7 +93,8 @@ static int set_attributes(int mount, unsigned flags, struct mount_attr attribute
 int detach_tree(int dir, const char *path, uint64_t attributes, struct error *error)
 {
     AUTO_CLOSE int tree =
-        (int)syscall(SYS_open_tree, dir, path, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE | AT_EMPTY_PATH);
+        (int)syscall(SYS_open_tree, dir, path,
+                     OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE | AT_EMPTY_PATH);
     /* Only adding flags, and to every mount below, is what works on mounts whose own flags are
      * locked. Private, or a mount made on the copy would appear on the host too. */
     struct mount_attr change = {.attr_set = attributes, .propagation = MS_PRIVATE};

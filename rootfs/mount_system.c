@@ -69,8 +69,8 @@ static int mount_etc_files(const struct mount_plan *plan, const struct host_file
     } files[] = {
         {"/etc/hostname", hostname},
         {"/etc/hosts", hosts},
-        {"/etc/resolv.conf", plan->host_network ? buffer_text(&host->resolver)
-                                                : "# This sandbox has no network.\n"},
+        {"/etc/resolv.conf",
+         plan->host_network ? buffer_text(&host->resolver) : "# This sandbox has no network.\n"},
     };
     uint64_t attributes = plan->spec->read_only ? MOUNT_ATTR_RDONLY : 0;
     for (size_t i = 0; i < COUNT(files); i++) {
@@ -133,8 +133,8 @@ static int guard_from_host_root(int root, struct error *error)
         "/proc/kpageflags", "/proc/sched_debug", "/proc/kpagecount",    "/proc/kpagecgroup",
     };
     static const char *const hidden_folders[] = {
-        "/proc/acpi",    "/proc/asound", "/proc/scsi", "/proc/dynamic_debug",
-        "/sys/firmware", "/sys/devices/virtual/powercap",
+        "/proc/acpi",          "/proc/asound",  "/proc/scsi",
+        "/proc/dynamic_debug", "/sys/firmware", "/sys/devices/virtual/powercap",
     };
     for (size_t i = 0; i < COUNT(read_only); i++)
         if (faccessat(root, read_only[i] + 1, F_OK, 0) == 0 &&

@@ -52,9 +52,12 @@ static int mount_root(const struct mount_plan *plan, int folder, const int *lowe
     int target = open_folder(folder, SANDBOX_UPPER, error);
     if (target < 0)
         return -1;
-    if (mount_overlay(target, lowers, (size_t)count, folder, SANDBOX_UPPER, plan->throwaway, error) < 0)
-        return fail_hint(error, "the store %s must be on a local filesystem such as ext4, xfs or "
-                                "btrfs, not overlayfs or NFS: set HUTCH_HOME", plan->store->path);
+    if (mount_overlay(target, lowers, (size_t)count, folder, SANDBOX_UPPER, plan->throwaway,
+                      error) < 0)
+        return fail_hint(error,
+                         "the store %s must be on a local filesystem such as ext4, xfs or "
+                         "btrfs, not overlayfs or NFS: set HUTCH_HOME",
+                         plan->store->path);
     return open_folder(folder, SANDBOX_UPPER, error);
 }
 

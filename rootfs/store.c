@@ -109,7 +109,8 @@ static int lay_out(int top, const struct buffer *record)
     if (pending < 0)
         return -1;
     /* Only the top is private: a shifted root, given a descriptor, must pass the rest. */
-    static const char *const folders[] = {STORE_IMAGES, STORE_LAYERS, STORE_SANDBOXES, STORE_WORK, STORE_SPENT};
+    static const char *const folders[] = {STORE_IMAGES, STORE_LAYERS, STORE_SANDBOXES, STORE_WORK,
+                                          STORE_SPENT};
     for (size_t i = 0; i < COUNT(folders); i++)
         if ((mkdirat(top, folders[i], 0755) < 0 && errno != EEXIST) ||
             fchmodat(top, folders[i], 0755, 0) < 0)

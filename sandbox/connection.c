@@ -15,7 +15,8 @@
 struct sockaddr_un socket_address(int folder)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
-    snprintf(address.sun_path, sizeof(address.sun_path), "/proc/self/fd/%d/" SANDBOX_SOCKET, folder);
+    snprintf(address.sun_path, sizeof(address.sun_path), "/proc/self/fd/%d/" SANDBOX_SOCKET,
+             folder);
     return address;
 }
 
@@ -33,8 +34,9 @@ int connection_open(const struct record *record, struct connection *connection, 
             return fail_errno(error, "cannot connect to the sandbox %s", record->name);
         /* With no socket yet or any more, but still locked, it is starting or stopping. */
         if (!record_is_locked(record) || monotonic_seconds() > deadline)
-            return fail_as(error, "stopped", "the sandbox %s is stopped; wake it with: hutch resume %s",
-                           record->name, record->name);
+            return fail_as(error, "stopped",
+                           "the sandbox %s is stopped; wake it with: hutch resume %s", record->name,
+                           record->name);
         nanosleep(&(struct timespec){.tv_nsec = 2000000}, NULL);
     }
 }
@@ -92,7 +94,8 @@ static int send_request(struct connection *connection, bool wants_reply, const c
         return fail(error, "an argument is not UTF-8 text, which is all that the protocol carries; "
                            "pass such data on stdin or in a file");
     for (size_t sent = 0; sent < line.size; fd_count = 0) {
-        ssize_t size = send_with_fds(connection->socket, line.data + sent, line.size - sent, fds, fd_count);
+        ssize_t size =
+            send_with_fds(connection->socket, line.data + sent, line.size - sent, fds, fd_count);
         /* If the supervisor has hung up, what it said before is the better explanation. */
         if (size < 0)
             return errno == EPIPE ? 0 : fail_errno(error, "cannot write to the sandbox");
@@ -117,8 +120,9 @@ int connection_notify(struct connection *connection, const char *method, cJSON *
 static int take_reply(struct connection *connection, cJSON **result, struct error *error)
 {
     struct buffer *input = &connection->input;
-    for (const char *end; connection->parsed < input->size &&
-                          (end = memchr(input->data + connection->parsed, '\n', input->size - connection->parsed));) {
+    for (const char *end;
+         connection->parsed < input->size && (end = memchr(input->data + connection->parsed, '\n',
+                                                           input->size - connection->parsed));) {
         size_t size = (size_t)(end - input->data);
         AUTO_JSON cJSON *message = json_parse(input->data, size, &(bool){false}, error);
         buffer_drop_front(input, size + 1);

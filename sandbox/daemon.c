@@ -17,7 +17,8 @@ struct daemon {
 
 static void tell_parent(struct daemon *daemon, const struct error *error)
 {
-    /* The caller's pipes must close when the caller is done, and its directory be free to unmount. */
+    /* The caller's pipes must close when the caller is done, and its directory be free to unmount.
+     */
     AUTO_CLOSE int null = open("/dev/null", O_RDWR | O_CLOEXEC);
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
         dup2(null, fd);
@@ -89,8 +90,9 @@ static int run_daemon(const struct store *store, struct record *record, int owne
     else
         daemon.supervisor = supervisor_start(store, record, &error);
 
-    if (daemon.supervisor && (stop_on_signals(&daemon, &error) < 0 ||
-                              (owner < 0 && start_recorded_command(daemon.supervisor, &error) < 0))) {
+    if (daemon.supervisor &&
+        (stop_on_signals(&daemon, &error) < 0 ||
+         (owner < 0 && start_recorded_command(daemon.supervisor, &error) < 0))) {
         supervisor_abort(daemon.supervisor);
         daemon.supervisor = NULL;
     }

@@ -85,10 +85,12 @@ void event_log(struct supervisor *supervisor, cJSON *event)
     json_append_line(&events->unwritten, event);
     cJSON_Delete(event);
 
-    for (struct follower *follower = LIST_FIRST(&events->followers), *next; follower; follower = next) {
+    for (struct follower *follower = LIST_FIRST(&events->followers), *next; follower;
+         follower = next) {
         next = LIST_NEXT(follower, link);
         if (request_backlog(follower->request) < MAX_FOLLOWER_BACKLOG) {
-            notify(follower->request, events->unwritten.data + start, events->unwritten.size - start - 1);
+            notify(follower->request, events->unwritten.data + start,
+                   events->unwritten.size - start - 1);
             continue;
         }
         struct error error;
@@ -110,11 +112,13 @@ void events_flush(struct supervisor *supervisor)
     if (events->unwritten.size == 0)
         return;
     struct stat status = {0};
-    if (fstatat(folder, SANDBOX_EVENTS, &status, 0) == 0 && (size_t)status.st_size >= MAX_FILE_SIZE) {
+    if (fstatat(folder, SANDBOX_EVENTS, &status, 0) == 0 &&
+        (size_t)status.st_size >= MAX_FILE_SIZE) {
         renameat(folder, SANDBOX_EVENTS, folder, SANDBOX_OLD_EVENTS);
         status.st_size = 0;
     }
-    AUTO_CLOSE int file = openat(folder, SANDBOX_EVENTS, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+    AUTO_CLOSE int file =
+        openat(folder, SANDBOX_EVENTS, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
     if (file >= 0 && write_all(file, events->unwritten.data, events->unwritten.size) < 0 &&
         ftruncate(file, status.st_size) < 0)
         unlinkat(folder, SANDBOX_EVENTS, 0);

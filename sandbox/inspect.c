@@ -32,9 +32,10 @@ static void add_network(const struct supervisor *supervisor, cJSON *enforced)
         add_entry(enforced, "network", "Landlock, for abstract unix sockets only",
                   "--net host reaches all that the host reaches, its loopback too");
     else
-        add_entry(enforced, "network", "nothing",
-                  "--net host reaches all that the host reaches, its loopback and its abstract unix "
-                  "sockets too");
+        add_entry(
+            enforced, "network", "nothing",
+            "--net host reaches all that the host reaches, its loopback and its abstract unix "
+            "sockets too");
 }
 
 static cJSON *describe_enforcement(const struct supervisor *supervisor)
@@ -49,7 +50,9 @@ static cJSON *describe_enforcement(const struct supervisor *supervisor)
     add_entry(enforced, "processes", "pid, ipc, uts and cgroup namespaces", NULL);
     add_network(supervisor, enforced);
     add_entry(enforced, "system_calls",
-              spec->lockdown.seccomp ? "seccomp, with the policy's profile" : "seccomp allow-list", NULL);
+              spec->lockdown.seccomp ? "seccomp, with the policy's profile" : "seccomp allow-list",
+              spec->lockdown.seccomp ? "all that the profile allows is allowed, new namespaces too"
+                                     : NULL);
 
     AUTO_STRINGS struct strings granted = {0};
     capability_names(spec->lockdown.capabilities, &granted);
@@ -71,7 +74,8 @@ cJSON *supervisor_describe(struct supervisor *supervisor)
     const struct record *record = &supervisor->record;
     /* An address holds about a hundred bytes. Past that, the way leads through our open folder. */
     AUTO_FREE char *direct = xasprintf("%s/" SANDBOX_SOCKET, record->path);
-    AUTO_FREE char *indirect = xasprintf("/proc/%d/fd/%d/" SANDBOX_SOCKET, getpid(), record->folder);
+    AUTO_FREE char *indirect =
+        xasprintf("/proc/%d/fd/%d/" SANDBOX_SOCKET, getpid(), record->folder);
     bool fits = strlen(direct) < sizeof(((struct sockaddr_un *)NULL)->sun_path);
 
     cJSON *json = record_describe(record);
@@ -88,7 +92,8 @@ void notice_gaps(const struct supervisor *supervisor)
     const struct enforcement *limits = resources_enforcement(supervisor->resources, &count);
     for (size_t i = 0; i < count; i++) {
         /* Nobody has asked for a pause yet; and the disk limit is the same on every host. */
-        if (limits[i].gap && strcmp(limits[i].name, "pause") != 0 && strcmp(limits[i].name, "disk") != 0)
+        if (limits[i].gap && strcmp(limits[i].name, "pause") != 0 &&
+            strcmp(limits[i].name, "disk") != 0)
             notice("--%s is enforced by %s: %s", limits[i].name, limits[i].by, limits[i].gap);
     }
 }

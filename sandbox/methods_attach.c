@@ -19,7 +19,8 @@ static int run_for_person(struct session *session, const char *text, struct erro
 static bool asks_to_leave(const char *typed)
 {
     typed += strspn(typed, " \t");
-    return starts_with(typed, "exit") && typed[strlen("exit") + strspn(typed + strlen("exit"), " \t")] == '\0';
+    return starts_with(typed, "exit") &&
+           typed[strlen("exit") + strspn(typed + strlen("exit"), " \t")] == '\0';
 }
 
 bool attach_continue(struct session *session)
@@ -44,8 +45,10 @@ static int handle_attach(struct request *request, struct error *error)
     if (!session)
         return -1;
     if (!TAILQ_EMPTY(&session->waiters))
-        return fail_as(error, "busy", "another client is using the shell '%s'; wait, or choose "
-                       "another with --shell", session->name);
+        return fail_as(error, "busy",
+                       "another client is using the shell '%s'; wait, or choose "
+                       "another with --shell",
+                       session->name);
     free(session->term);
     session->term = xstrndup(json_string(request->params, "term", "xterm"), 64);
     session->prompts = !command;
@@ -73,10 +76,16 @@ static int handle_type(struct request *request, struct error *error)
 }
 
 static const struct param attach_params[] = {
-    SHELL_PARAM, {"command", PARAM_TEXT}, {"term", PARAM_TEXT}, {"rows", PARAM_COUNT},
-    {"columns", PARAM_COUNT}, ENCODING_PARAM, {0},
+    SHELL_PARAM,
+    {"command", PARAM_TEXT},
+    {"term", PARAM_TEXT},
+    {"rows", PARAM_COUNT},
+    {"columns", PARAM_COUNT},
+    ENCODING_PARAM,
+    {0},
 };
-static const struct param type_params[] = {SHELL_PARAM, {"text", PARAM_TEXT, true}, ENCODING_PARAM, {0}};
+static const struct param type_params[] = {
+    SHELL_PARAM, {"text", PARAM_TEXT, true}, ENCODING_PARAM, {0}};
 
 const struct method attach_methods[] = {
     {"shell.attach", attach_params, handle_attach},

@@ -173,8 +173,11 @@ static struct exec *start_exec(struct supervisor *supervisor, const struct launc
     *exec = (struct exec){
         .task.close = close_exec,
         .supervisor = supervisor,
-        .job = {.started = in_background ? on_started : NULL, .ended = on_ended, .owner = exec,
-                .out = output, .err = output},
+        .job = {.started = in_background ? on_started : NULL,
+                .ended = on_ended,
+                .owner = exec,
+                .out = output,
+                .err = output},
         .oom_kills_before = resources_oom_kills(supervisor->resources),
         .in_background = in_background,
     };
@@ -208,14 +211,16 @@ static int add_env(const cJSON *variables, struct strings *env, struct error *er
     const cJSON *variable;
     cJSON_ArrayForEach (variable, variables) {
         if (!*variable->string || strchr(variable->string, '='))
-            return fail_as(error, "invalid_params", "'%.100s' cannot be the name of a variable", variable->string);
+            return fail_as(error, "invalid_params", "'%.100s' cannot be the name of a variable",
+                           variable->string);
         AUTO_FREE char *assignment = xasprintf("%s=%s", variable->string, variable->valuestring);
         env_put(env, assignment);
     }
     return 0;
 }
 
-/* The passed pipes are the streams that "pipes" names, or else stdin, stdout and stderr in order. */
+/* The passed pipes are the streams that "pipes" names, or else stdin, stdout and stderr in order.
+ */
 static int assign_pipes(const struct request *request, struct launch *launch, struct error *error)
 {
     static const char *const streams[] = {"stdin", "stdout", "stderr"};
@@ -224,7 +229,9 @@ static int assign_pipes(const struct request *request, struct launch *launch, st
     size_t assigned = 0;
     for (size_t i = 0; i < request->fd_count; i++) {
         for (size_t stream = 0; stream < COUNT(streams); stream++) {
-            bool is_it = names.count ? i < names.count && strcmp(names.items[i], streams[stream]) == 0 : i == stream;
+            bool is_it = names.count
+                             ? i < names.count && strcmp(names.items[i], streams[stream]) == 0
+                             : i == stream;
             if (is_it && launch->fds[stream] < 0) {
                 launch->fds[stream] = request->fds[i];
                 assigned++;
@@ -232,7 +239,8 @@ static int assign_pipes(const struct request *request, struct launch *launch, st
         }
     }
     if (assigned != request->fd_count || names.count > assigned)
-        return fail_as(error, "invalid_params", "'pipes' must name each passed pipe once, as stdin, stdout or stderr");
+        return fail_as(error, "invalid_params",
+                       "'pipes' must name each passed pipe once, as stdin, stdout or stderr");
     return 0;
 }
 
@@ -240,7 +248,8 @@ static int assign_terminal(const struct request *request, struct launch *launch,
                            int *slave, struct error *error)
 {
     if (request->client->fd_to_send >= 0)
-        return fail_as(error, "busy", "read the last terminal that was sent before asking for another");
+        return fail_as(error, "busy",
+                       "read the last terminal that was sent before asking for another");
     if (terminal_open(&request->supervisor->channel, master, slave, error) < 0)
         return -1;
     terminal_resize(*master, request_terminal_size(request));
@@ -273,10 +282,12 @@ static int handle_exec(struct request *request, struct error *error)
         stream_init(&streams[0], request, "stdout", error) < 0 ||
         stream_init(&streams[1], request, "stderr", error) < 0 ||
         assign_pipes(request, &launch, error) < 0 ||
-        (json_bool(params, "tty", false) && assign_terminal(request, &launch, &master, &slave, error) < 0))
+        (json_bool(params, "tty", false) &&
+         assign_terminal(request, &launch, &master, &slave, error) < 0))
         return -1;
     const char *cwd = json_string(params, "cwd", "");
-    AUTO_FREE char *directory = cwd[0] == '/' ? xstrdup(cwd) : xasprintf("%s/%s", launch.directory, cwd);
+    AUTO_FREE char *directory =
+        cwd[0] == '/' ? xstrdup(cwd) : xasprintf("%s/%s", launch.directory, cwd);
     launch.directory = directory;
 
     bool in_background = json_bool(params, "background", false);
@@ -329,7 +340,8 @@ static const struct param exec_params[] = {
     STREAM_PARAMS,
     {0},
 };
-static const struct param signal_params[] = {{"request", PARAM_COUNT, true}, {"signal", PARAM_COUNT, true}, {0}};
+static const struct param signal_params[] = {
+    {"request", PARAM_COUNT, true}, {"signal", PARAM_COUNT, true}, {0}};
 
 const struct method exec_methods[] = {
     {"exec", exec_params, handle_exec},

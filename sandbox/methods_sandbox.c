@@ -65,12 +65,16 @@ static int handle_stop(struct request *request, struct error *error)
 {
     (void)error;
     request->on_disconnect = request_discard;
-    supervisor_stop(request->supervisor, "stop", json_number(request->params, "timeout", DEFAULT_GRACE_SECONDS));
+    supervisor_stop(request->supervisor, "stop",
+                    json_number(request->params, "timeout", DEFAULT_GRACE_SECONDS));
     return 0;
 }
 
 static const struct param logs_params[] = {
-    {"follow", PARAM_BOOL}, {"stream", PARAM_BOOL}, {"tail", PARAM_COUNT}, {0},
+    {"follow", PARAM_BOOL},
+    {"stream", PARAM_BOOL},
+    {"tail", PARAM_COUNT},
+    {0},
 };
 static const struct param stop_params[] = {{"timeout", PARAM_SECONDS}, {0}};
 

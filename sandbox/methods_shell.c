@@ -45,7 +45,8 @@ static int send_input(struct session *session, const struct request *request, st
     /* The command ended before its input came; the reply says how. */
     if (session->unreported)
         return 0;
-    return fail_as(error, "idle", "no command is running in the shell '%s'; start one with shell.run",
+    return fail_as(error, "idle",
+                   "no command is running in the shell '%s'; start one with shell.run",
                    session->name);
 }
 
@@ -109,9 +110,10 @@ static int handle_close(struct request *request, struct error *error)
     return 0;
 }
 
-#define WAIT_PARAMS                                                                       \
-    SHELL_PARAM, {"timeout", PARAM_SECONDS}, {"idle_timeout", PARAM_SECONDS},             \
-        {"on_timeout", PARAM_CHOICE, false, "keep kill"}, {"until_done", PARAM_BOOL}, STREAM_PARAMS
+#define WAIT_PARAMS                                                                   \
+    SHELL_PARAM, {"timeout", PARAM_SECONDS}, {"idle_timeout", PARAM_SECONDS},         \
+        {"on_timeout", PARAM_CHOICE, false, "keep kill"}, {"until_done", PARAM_BOOL}, \
+        STREAM_PARAMS
 
 static const struct param run_params[] = {
     {"command", PARAM_TEXT, true},
@@ -123,7 +125,10 @@ static const struct param run_params[] = {
 static const struct param input_params[] = {{"text", PARAM_TEXT, true}, WAIT_PARAMS, {0}};
 static const struct param wait_params[] = {WAIT_PARAMS, {0}};
 static const struct param resize_params[] = {
-    SHELL_PARAM, {"rows", PARAM_COUNT, true}, {"columns", PARAM_COUNT, true}, {0},
+    SHELL_PARAM,
+    {"rows", PARAM_COUNT, true},
+    {"columns", PARAM_COUNT, true},
+    {0},
 };
 static const struct param close_params[] = {SHELL_PARAM, {0}};
 

@@ -44,11 +44,13 @@ static const char *misfit(const struct param *param, const cJSON *value)
     case PARAM_SECONDS:
         return is_number_up_to(value, MOST_SECONDS) ? NULL : "a number of seconds, 0 or more";
     case PARAM_COUNT:
-        if (is_number_up_to(value, MOST_COUNT) && value->valuedouble == (double)(uint64_t)value->valuedouble)
+        if (is_number_up_to(value, MOST_COUNT) &&
+            value->valuedouble == (double)(uint64_t)value->valuedouble)
             return NULL;
         return "a whole number, 0 or more";
     case PARAM_CHOICE:
-        return cJSON_IsString(value) && is_choice(param->choices, value->valuestring) ? NULL : "one of: ";
+        return cJSON_IsString(value) && is_choice(param->choices, value->valuestring) ? NULL
+                                                                                      : "one of: ";
     case PARAM_TEXT_LIST:
         return cJSON_IsArray(value) && holds_only_text(value) ? NULL : "an array of strings";
     case PARAM_TEXT_MAP:
@@ -97,8 +99,9 @@ bool request_wants_base64(const struct request *request)
 
 struct terminal_size request_terminal_size(const struct request *request)
 {
-    return (struct terminal_size){(unsigned)MIN(json_number(request->params, "rows", 24), UINT16_MAX),
-                                  (unsigned)MIN(json_number(request->params, "columns", 80), UINT16_MAX)};
+    return (struct terminal_size){
+        (unsigned)MIN(json_number(request->params, "rows", 24), UINT16_MAX),
+        (unsigned)MIN(json_number(request->params, "columns", 80), UINT16_MAX)};
 }
 
 int request_max_output(const struct request *request, size_t *bytes, struct error *error)

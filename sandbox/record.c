@@ -125,14 +125,18 @@ static int claim_folder(const struct store *store, const char *name, struct reco
             if (errno != EEXIST)
                 return fail_errno(error, "cannot make %s/%s", store->path, relative);
             if (swept)
-                return fail_as(error, "exists", "a sandbox named %s exists; choose another name, or "
-                               "remove it with: hutch rm -f %s", name, name);
+                return fail_as(error, "exists",
+                               "a sandbox named %s exists; choose another name, or "
+                               "remove it with: hutch rm -f %s",
+                               name, name);
             records_sweep(store);
             swept = true;
         } else if (open_folder(store, name, record) == 0) {
             /* The sandbox's root may be another user of the host, who has to pass through. */
             if (record_lock(record, 5, error) == 0 && !has(record, SANDBOX_RECORD))
-                return fchmod(record->folder, 0711) < 0 ? fail_errno(error, "cannot set up %s", name) : 0;
+                return fchmod(record->folder, 0711) < 0
+                           ? fail_errno(error, "cannot set up %s", name)
+                           : 0;
             record_close(record);
         } else if (errno != ENOENT) {
             return fail_errno(error, "cannot open %s/%s", store->path, relative);
@@ -172,8 +176,8 @@ static int write_record(const struct record *record, bool durable, struct error 
 int record_create(const struct store *store, const struct spec *spec, const struct strings *command,
                   bool keep, struct record *record, struct error *error)
 {
-    AUTO_FREE char *name = spec->name ? xstrdup(spec->name)
-                                      : xasprintf("box-%08" PRIx64, random_number() >> 32);
+    AUTO_FREE char *name =
+        spec->name ? xstrdup(spec->name) : xasprintf("box-%08" PRIx64, random_number() >> 32);
     __attribute__((cleanup(image_free))) struct image image = {0};
     if (claim_folder(store, name, record, error) < 0)
         return -1;
@@ -216,7 +220,8 @@ static bool is_empty_folder(int dir, const char *name)
 int record_discard(const struct store *store, const struct record *record,
                    const struct strings *writable_layers, struct error *error)
 {
-    static const char *const files[] = {SANDBOX_RECORD, SANDBOX_SOCKET, SANDBOX_EVENTS, SANDBOX_OLD_EVENTS};
+    static const char *const files[] = {SANDBOX_RECORD, SANDBOX_SOCKET, SANDBOX_EVENTS,
+                                        SANDBOX_OLD_EVENTS};
     if (resources_clear_stale(record->folder, error) < 0)
         return -1;
     for (size_t i = 0; i < COUNT(files); i++)
@@ -226,7 +231,9 @@ int record_discard(const struct store *store, const struct record *record,
             store_remove_tree(store, record->folder, writable_layers->items[i], error) < 0)
             return -1;
     AUTO_FREE char *spent = xasprintf(STORE_SPENT "/%016" PRIx64, random_number());
-    return renameat(AT_FDCWD, record->path, store->fd, spent) == 0 ? 0 : record_remove(store, record, error);
+    return renameat(AT_FDCWD, record->path, store->fd, spent) == 0
+               ? 0
+               : record_remove(store, record, error);
 }
 
 int record_mark_stopped(const struct record *record, const char *reason, struct error *error)
@@ -260,7 +267,8 @@ cJSON *record_describe(const struct record *record)
     json_add_text(json, "image", json_string(record->json, "image", NULL));
     json_add_text(json, "policy", json_string(options, "policy", "default"));
     cJSON_AddNumberToObject(json, "created", json_number(record->json, "created", 0));
-    cJSON_AddItemToObject(json, "command", cJSON_Duplicate(json_get(record->json, "command"), true));
+    cJSON_AddItemToObject(json, "command",
+                          cJSON_Duplicate(json_get(record->json, "command"), true));
     return json;
 }
 

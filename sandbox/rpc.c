@@ -103,7 +103,8 @@ void request_discard(struct request *request)
 void request_fail_stopped(struct request *request)
 {
     struct error error;
-    error_set(&error, "stopped", 0, "the sandbox was stopped (%s)", request->supervisor->stop_reason);
+    error_set(&error, "stopped", 0, "the sandbox was stopped (%s)",
+              request->supervisor->stop_reason);
     request_fail(request, &error);
 }
 
@@ -195,8 +196,10 @@ static int take_passed_pipes(struct request *request, struct error *error)
         return 0;
     double count = cJSON_IsNumber(param) ? param->valuedouble : -1;
     if (count < 0 || count > (double)client->fd_count || count != (double)(size_t)count)
-        return fail_as(error, "invalid_params", "'fds' must be the number of descriptors that were "
-                       "passed with the request; %zu arrived", client->fd_count);
+        return fail_as(error, "invalid_params",
+                       "'fds' must be the number of descriptors that were "
+                       "passed with the request; %zu arrived",
+                       client->fd_count);
     request->fd_count = (size_t)count;
     client->fd_count -= request->fd_count;
     memcpy(request->fds, client->fds, request->fd_count * sizeof(int));
@@ -205,7 +208,8 @@ static int take_passed_pipes(struct request *request, struct error *error)
     for (size_t i = 0; i < request->fd_count; i++) {
         struct statfs filesystem;
         if (fstatfs(request->fds[i], &filesystem) < 0 || filesystem.f_type != PIPEFS_MAGIC)
-            return fail_as(error, "invalid_params", "only pipes can be passed; make one with "
+            return fail_as(error, "invalid_params",
+                           "only pipes can be passed; make one with "
                            "pipe(2), and copy through it");
     }
     return 0;
@@ -216,11 +220,13 @@ static int dispatch(struct request *request, const char *name, bool has_nul, str
     const struct supervisor *supervisor = request->supervisor;
     if (!cJSON_IsObject(request->params))
         return fail_as(error, "invalid_params", "'params' must be an object");
-    const struct method *method = take_passed_pipes(request, error) < 0 ? NULL : find_method(name, error);
+    const struct method *method =
+        take_passed_pipes(request, error) < 0 ? NULL : find_method(name, error);
     if (!method)
         return -1;
     if (has_nul)
-        return fail_as(error, "invalid_params", "a string holds a NUL character; send such data "
+        return fail_as(error, "invalid_params",
+                       "a string holds a NUL character; send such data "
                        "with \"encoding\":\"base64\"");
     if (params_check(method->params, request->params, error) < 0)
         return -1;
@@ -247,18 +253,21 @@ void rpc_handle_line(struct client *client, const char *line, size_t size)
     const char *name = json_string(message, "method", NULL);
     bool id_is_valid = !id || cJSON_IsNumber(id) || cJSON_IsString(id) || cJSON_IsNull(id);
     if (!name || !id_is_valid || strcmp(json_string(message, "jsonrpc", ""), "2.0") != 0) {
-        error_set(&error, "invalid_request", 0, "a request is one object a line, like "
+        error_set(&error, "invalid_request", 0,
+                  "a request is one object a line, like "
                   "{\"jsonrpc\":\"2.0\",\"id\":1,\"method\":\"inspect\"}");
-        send_answer(client, id_is_valid ? id : NULL, "error", error_object(&error, RPC_INVALID_REQUEST));
+        send_answer(client, id_is_valid ? id : NULL, "error",
+                    error_object(&error, RPC_INVALID_REQUEST));
         return;
     }
 
     struct request *request = xcalloc(1, sizeof(*request));
-    *request = (struct request){.supervisor = client->supervisor,
-                                .params = cJSON_DetachItemFromObjectCaseSensitive(message, "params"),
-                                .client = client,
-                                .id = cJSON_DetachItemFromObjectCaseSensitive(message, "id"),
-                                .next = client->requests};
+    *request =
+        (struct request){.supervisor = client->supervisor,
+                         .params = cJSON_DetachItemFromObjectCaseSensitive(message, "params"),
+                         .client = client,
+                         .id = cJSON_DetachItemFromObjectCaseSensitive(message, "id"),
+                         .next = client->requests};
     client->requests = request;
     client->request_count++;
     if (!request->params || cJSON_IsNull(request->params)) {

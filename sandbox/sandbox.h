@@ -34,8 +34,8 @@ int record_lock(const struct record *record, double seconds, struct error *error
 bool record_is_locked(const struct record *record);
 /* Needs the lock. */
 int record_remove(const struct store *store, const struct record *record, struct error *error);
-/* Needs the lock. Removes the sandbox and all that it wrote, but leaves its few empty folders to the
- * next sweep: freeing one can wait on the disk, and a start has time to spare for that. */
+/* Needs the lock. Removes the sandbox and all that it wrote, but leaves its few empty folders to
+ * the next sweep: freeing one can wait on the disk, and a start has time to spare for that. */
 int record_discard(const struct store *store, const struct record *record,
                    const struct strings *writable_layers, struct error *error);
 /* Needs the lock. Removes all that belongs to a running sandbox, and notes why it ended. */
@@ -64,8 +64,8 @@ struct supervisor *supervisor_start(const struct store *store, struct record *re
 struct channel *supervisor_channel(struct supervisor *supervisor);
 /* Starts a command in the foreground, on three descriptors that hutch made. The sandbox ends with
  * it. `term` is NULL unless stdout is a terminal. */
-int supervisor_run_command(struct supervisor *supervisor, const struct strings *argv, const int fds[3], const char *term,
-                           struct error *error);
+int supervisor_run_command(struct supervisor *supervisor, const struct strings *argv,
+                           const int fds[3], const char *term, struct error *error);
 void supervisor_signal_command(struct supervisor *supervisor, int signal);
 /* Serves clients until the sandbox is over, and cleans up. Returns the status for `hutch run`;
  * `explanation` gets text if that status needs any. */
@@ -88,7 +88,7 @@ struct connection {
     bool woke_sandbox;
     int last_id;
     struct buffer input;
-    size_t parsed; /* of `input` */
+    size_t parsed;           /* of `input` */
     int fds[MAX_PASSED_FDS]; /* received and not yet taken */
     size_t fd_count;
     /* Called for each notification that arrives while a reply is awaited; may be NULL. */

@@ -100,8 +100,10 @@ static void receive(struct client *client)
 static void refuse_long_line(struct client *client)
 {
     struct error error;
-    error_set(&error, "too_large", 0, "the request is over %zu MiB; send large data in parts, or "
-              "through a passed pipe", MAX_REQUEST_SIZE / MIB);
+    error_set(&error, "too_large", 0,
+              "the request is over %zu MiB; send large data in parts, or "
+              "through a passed pipe",
+              MAX_REQUEST_SIZE / MIB);
     if (!client->skips_long_line)
         rpc_refuse(client, &error);
     client->skips_long_line = true;
@@ -112,7 +114,8 @@ static void handle_lines(struct client *client)
     struct buffer *input = &client->input;
     size_t start = 0;
     while (takes_requests(client) && client->scanned < input->size) {
-        const char *end = memchr(input->data + client->scanned, '\n', input->size - client->scanned);
+        const char *end =
+            memchr(input->data + client->scanned, '\n', input->size - client->scanned);
         client->scanned = end ? (size_t)(end - input->data) + 1 : input->size;
         if (client->scanned - start > MAX_REQUEST_SIZE)
             refuse_long_line(client);
@@ -128,13 +131,14 @@ static void handle_lines(struct client *client)
         buffer_free(input);
 }
 
-/* The only place where a client is freed while the sandbox runs, so no caller is surprised by it. */
+/* The only place where a client is freed while the sandbox runs, so no caller is surprised by it.
+ */
 static void advance(void *owner)
 {
     struct client *client = owner;
     handle_lines(client);
-    bool is_served = client->input_ended && client->input.size == 0 && !client->requests &&
-                     backlog(client) == 0;
+    bool is_served =
+        client->input_ended && client->input.size == 0 && !client->requests && backlog(client) == 0;
     /* An owner stays connected, so that it sees the end of the sandbox as the end of the stream. */
     if (is_served && client->owns_sandbox) {
         supervisor_stop(client->supervisor, "stop", 0);
@@ -142,7 +146,8 @@ static void advance(void *owner)
         free_client(client, false);
     } else {
         bool reads = takes_requests(client) && !client->input_ended;
-        watch_set(&client->socket, EPOLLHUP | (reads ? EPOLLIN : 0) | (backlog(client) ? EPOLLOUT : 0));
+        watch_set(&client->socket,
+                  EPOLLHUP | (reads ? EPOLLIN : 0) | (backlog(client) ? EPOLLOUT : 0));
     }
 }
 
@@ -185,7 +190,8 @@ static int namespace_depth(pid_t pid)
     char path[32];
     snprintf(path, sizeof(path), "/proc/%d/status", pid);
     AUTO_BUFFER struct buffer status = {.limit = MIB};
-    const char *at = read_file(AT_FDCWD, path, &status) < 0 ? NULL : strstr(status.data, "\nNSpid:");
+    const char *at =
+        read_file(AT_FDCWD, path, &status) < 0 ? NULL : strstr(status.data, "\nNSpid:");
     int depth = 0;
     while (at && *++at && *at != '\n')
         depth += *at == '\t';
@@ -225,7 +231,8 @@ static void on_connection(void *owner, uint32_t events)
     struct client *client = server_add_client(supervisor, socket);
     if (!is_allowed(socket)) {
         struct error error;
-        error_set(&error, "permission_denied", 0, "this socket serves only its owner, and not from "
+        error_set(&error, "permission_denied", 0,
+                  "this socket serves only its owner, and not from "
                   "inside a sandbox or container");
         rpc_refuse(client, &error);
         free_client(client, false);
@@ -241,7 +248,8 @@ int server_listen(struct supervisor *supervisor, struct error *error)
         bind(listener, (struct sockaddr *)&address, sizeof(address)) < 0 ||
         listen(listener, SOMAXCONN) < 0)
         return fail_errno(error, "cannot listen on %s/" SANDBOX_SOCKET, supervisor->record.path);
-    watch_start(&supervisor->server.listener, take_fd(&listener), EPOLLIN, on_connection, supervisor);
+    watch_start(&supervisor->server.listener, take_fd(&listener), EPOLLIN, on_connection,
+                supervisor);
     return 0;
 }
 

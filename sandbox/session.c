@@ -227,10 +227,13 @@ int session_run(struct session *session, const struct shell_command *command, st
 {
     struct supervisor *supervisor = session->supervisor;
     if (session->person && !command->term)
-        return fail_as(error, "busy", "a person is attached to the shell '%s'; use another shell", session->name);
+        return fail_as(error, "busy", "a person is attached to the shell '%s'; use another shell",
+                       session->name);
     if (session->shell.busy)
-        return fail_as(error, "busy", "the shell '%s' is still running a command; wait for it, send "
-                       "it input, interrupt it, or use another shell", session->name);
+        return fail_as(error, "busy",
+                       "the shell '%s' is still running a command; wait for it, send "
+                       "it input, interrupt it, or use another shell",
+                       session->name);
     session->oom_kills_before = resources_oom_kills(supervisor->resources);
     if (shell_run(&session->shell, command, error) < 0)
         return -1;
@@ -253,7 +256,8 @@ struct session *session_find(const struct supervisor *supervisor, const char *na
     return session;
 }
 
-static struct session *session_open(struct supervisor *supervisor, const char *name, struct error *error)
+static struct session *session_open(struct supervisor *supervisor, const char *name,
+                                    struct error *error)
 {
     size_t count = 0;
     struct session *session;
@@ -261,7 +265,8 @@ static struct session *session_open(struct supervisor *supervisor, const char *n
         count++;
     if (count >= MAX_SESSIONS || !*name || strlen(name) > MAX_SESSION_NAME) {
         error_set(error, count >= MAX_SESSIONS ? "busy" : "invalid_params", 0,
-                  "a sandbox has at most %d shells, with names of 1 to %d bytes", MAX_SESSIONS, MAX_SESSION_NAME);
+                  "a sandbox has at most %d shells, with names of 1 to %d bytes", MAX_SESSIONS,
+                  MAX_SESSION_NAME);
         return NULL;
     }
     session = xcalloc(1, sizeof(*session));
@@ -289,7 +294,8 @@ struct session *session_of(const struct request *request, bool create, struct er
     if (!session && create)
         return session_open(request->supervisor, name, error);
     if (!session)
-        error_set(error, "unknown_shell", 0, "there is no shell '%.100s'; shell.run makes one", name);
+        error_set(error, "unknown_shell", 0, "there is no shell '%.100s'; shell.run makes one",
+                  name);
     return session;
 }
 

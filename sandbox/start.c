@@ -22,7 +22,8 @@ static int exec_init(int program, int channel, const struct door *door, struct e
     /* The working directory is the new root. Init gets the channel and nothing of the caller's. */
     int null = open("dev/null", O_RDWR | O_CLOEXEC);
     if (null < 0 || dup2(channel, INIT_CHANNEL) < 0 || dup2(null, STDOUT_FILENO) < 0 ||
-        dup2(null, STDERR_FILENO) < 0 || close_range(STDERR_FILENO + 1, ~0U, CLOSE_RANGE_CLOEXEC) < 0)
+        dup2(null, STDERR_FILENO) < 0 ||
+        close_range(STDERR_FILENO + 1, ~0U, CLOSE_RANGE_CLOEXEC) < 0)
         return fail_errno(error, "cannot set up the descriptors of init");
     for (size_t i = 0; i < DOOR_FDS; i++)
         if (door->fds[i] >= 0 && fcntl(door->fds[i], F_SETFD, 0) < 0)
@@ -56,7 +57,8 @@ static int become_init(const struct supervisor *supervisor, const struct mount_p
     AUTO_FREE char *path = installed_path(INIT_PROGRAM);
     int program = open_read_only_copy(path, error);
     if (program < 0)
-        return fail_hint(error, "hutch needs its helpers beside bin/, as `cmake --install` puts them");
+        return fail_hint(error,
+                         "hutch needs its helpers beside bin/, as `cmake --install` puts them");
 
     char go;
     if (read_full(channel, &go, 1) != 1)
@@ -84,7 +86,8 @@ static int fail_no_namespace(struct error *error)
 static int prepare_config(struct supervisor *supervisor, struct init_config *config,
                           struct error *error)
 {
-    supervisor->sockets_scoped = supervisor->spec.network == NET_HOST && lockdown_can_scope_sockets();
+    supervisor->sockets_scoped =
+        supervisor->spec.network == NET_HOST && lockdown_can_scope_sockets();
     config->id_count = ID_COUNT;
     config->single_id = supervisor->store->ids.mode == IDS_SINGLE;
     config->scope_sockets = supervisor->sockets_scoped;
@@ -138,7 +141,7 @@ static int start_init(struct supervisor *supervisor, struct mount_plan *plan, st
     return take_fd(&channel);
 }
 
-int start_sandbox(struct supervisor *supervisor, struct error *error)
+static int start_and_connect(struct supervisor *supervisor, struct error *error)
 {
     AUTO_STRINGS struct strings layers = {0};
     json_strings(supervisor->record.json, "layers", &layers);
@@ -165,4 +168,18 @@ int start_sandbox(struct supervisor *supervisor, struct error *error)
         return -1;
     return resources_watch(supervisor->resources, supervisor->init_pidfd, supervisor->channel.proc,
                            error);
+}
+
+int start_sandbox(struct supervisor *supervisor, struct error *error)
+{
+    if (start_and_connect(supervisor, error) == 0)
+        return 0;
+    /* Ubuntu's rule lets the namespace be made, and then denies whichever step comes first. */
+    static const char rule[] = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns";
+    char value[8];
+    if ((error->code == EPERM || error->code == EACCES) && geteuid() != 0 &&
+        read_line_file(AT_FDCWD, rule, value, sizeof(value)) > 0 && value[0] == '1')
+        return fail_hint(error, "AppArmor restricts user namespaces on this host: give hutch a "
+                                "profile, as docs/hosts.md shows, or run it as root");
+    return -1;
 }

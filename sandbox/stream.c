@@ -11,7 +11,8 @@
 /* Room for all that one drain can bring, so that a live stream loses nothing at its end. */
 #define LIVE_LIMIT (2 * MIB)
 
-int stream_init(struct stream *stream, struct request *request, const char *key, struct error *error)
+int stream_init(struct stream *stream, struct request *request, const char *key,
+                struct error *error)
 {
     const cJSON *params = request->params;
     *stream = (struct stream){
@@ -33,7 +34,8 @@ static void add_output(struct stream *stream, cJSON *object, size_t limit, bool 
 {
     bool whole_characters = !ended && !request_wants_base64(stream->request);
     struct taken_output taken = output_take(stream->output, limit, whole_characters);
-    request_add_data(stream->request, object, stream->key, buffer_text(&taken.data), taken.data.size);
+    request_add_data(stream->request, object, stream->key, buffer_text(&taken.data),
+                     taken.data.size);
     buffer_free(&taken.data);
     if (taken.dropped == 0)
         return;

@@ -185,7 +185,8 @@ static int foreground_status(const struct supervisor *supervisor, struct error *
     if (strcmp(supervisor->stop_reason, "timeout") == 0)
         return EXIT_TIMED_OUT;
     if (!explanation->text[0])
-        error_set(explanation, "stopped", 0, "the sandbox was stopped (%s)", supervisor->stop_reason);
+        error_set(explanation, "stopped", 0, "the sandbox was stopped (%s)",
+                  supervisor->stop_reason);
     return 128 + SIGKILL;
 }
 
@@ -200,7 +201,8 @@ static void await_processes(void *owner)
     const struct session *session;
     TAILQ_FOREACH (session, &supervisor->sessions, link)
         shells += session->shell.bash.pid > 0;
-    bool is_empty = signal_everything(&supervisor->channel, 0) <= shells && (!job || job->has_exited);
+    bool is_empty =
+        signal_everything(&supervisor->channel, 0) <= shells && (!job || job->has_exited);
     if (is_empty || monotonic_seconds() >= supervisor->grace_ends)
         supervisor->is_over = true;
     else
@@ -247,7 +249,8 @@ static void tear_down(struct supervisor *supervisor)
 {
     struct record *record = &supervisor->record;
     watch_close(&supervisor->server.listener);
-    /* The kernel kills the rest of the sandbox with init, and lets init be reaped only after them. */
+    /* The kernel kills the rest of the sandbox with init, and lets init be reaped only after them.
+     */
     if (supervisor->init_pid > 0)
         pidfd_signal(supervisor->init_pidfd, SIGKILL);
     close_sessions(supervisor);
@@ -256,7 +259,8 @@ static void tear_down(struct supervisor *supervisor)
 
     /* If nothing is left that could write, files can go while the kernel still unmounts. */
     const struct job *job = supervisor->foreground;
-    bool is_still = job && job->has_exited && job->child.was_last && supervisor->channel.last_id == 1;
+    bool is_still =
+        job && job->has_exited && job->child.was_last && supervisor->channel.last_id == 1;
     if (!is_still || resources_use_cgroups(supervisor->resources))
         wait_for_init(supervisor);
     resources_destroy(supervisor->resources);
@@ -268,8 +272,9 @@ static void tear_down(struct supervisor *supervisor)
     events_close(supervisor);
 
     struct error error;
-    if ((supervisor->keep ? record_mark_stopped(record, supervisor->stop_reason, &error)
-                          : record_discard(supervisor->store, record, &supervisor->writable_layers, &error)) < 0)
+    if ((supervisor->keep
+             ? record_mark_stopped(record, supervisor->stop_reason, &error)
+             : record_discard(supervisor->store, record, &supervisor->writable_layers, &error)) < 0)
         error_report(&error);
     wait_for_init(supervisor);
     /* Only now may a client learn that it is over, since its next step may need the lock. */

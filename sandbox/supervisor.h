@@ -134,8 +134,8 @@ struct stream {
     struct timer stall;
 };
 
-#define STREAM_PARAMS                                                   \
-    {"max_output", PARAM_COUNT}, {"stream", PARAM_BOOL},                \
+#define STREAM_PARAMS                                    \
+    {"max_output", PARAM_COUNT}, {"stream", PARAM_BOOL}, \
         {"on_slow_client", PARAM_CHOICE, false, "drop wait"}, ENCODING_PARAM
 
 int stream_init(struct stream *stream, struct request *request, const char *key,
@@ -152,7 +152,10 @@ void stream_close(struct stream *stream);
 #define MAX_SESSIONS 256
 #define MAX_SESSION_NAME 128
 #define DEFAULT_SHELL "main"
-#define SHELL_PARAM {"shell", PARAM_TEXT}
+#define SHELL_PARAM         \
+    {                       \
+        "shell", PARAM_TEXT \
+    }
 
 struct session {
     struct supervisor *supervisor;
@@ -210,5 +213,6 @@ int start_background(struct supervisor *supervisor, const struct launch *launch,
                      void (*done)(void *owner, const struct error *failure), void *owner,
                      struct error *error);
 /* Logs that a job was started, and how it ended. */
-void log_job_start(struct supervisor *supervisor, const struct job *job, const struct strings *argv);
+void log_job_start(struct supervisor *supervisor, const struct job *job,
+                   const struct strings *argv);
 void log_job_end(struct supervisor *supervisor, const struct job *job, bool oom);

@@ -1,5 +1,6 @@
 /* Answers a request with the output of a short-lived process: a file worker inside the sandbox, or
- * a helper on the host. Runs in the supervisor, which so never opens a path that a sandbox chose. */
+ * a helper on the host. Runs in the supervisor, which so never opens a path that a sandbox chose.
+ */
 #include "sandbox/supervisor.h"
 
 #include <signal.h>
@@ -12,7 +13,8 @@
 struct worker {
     struct task task; /* first, so that a task is its worker */
     struct request *request;
-    cJSON *(*finish)(const struct request *request, const struct buffer *output, struct error *error);
+    cJSON *(*finish)(const struct request *request, const struct buffer *output,
+                     struct error *error);
     struct job job;
     pid_t helper;
     struct watch helper_ended;
@@ -42,10 +44,13 @@ static cJSON *make_result(const struct worker *worker, struct error *error)
         memcpy(error, job->err.kept.data + job->err.kept.size - sizeof(*error), sizeof(*error));
         error_sanitize(error);
     } else if (job->child.exit_code != 0) {
-        error_set(error, "failed", 0, "the process that served the request ended with status %d; a "
-                  "limit or a command may have killed it", job->child.exit_code);
+        error_set(error, "failed", 0,
+                  "the process that served the request ended with status %d; a "
+                  "limit or a command may have killed it",
+                  job->child.exit_code);
     } else if (job->out.total > MOST_MAX_OUTPUT) {
-        error_set(error, "too_large", 0, "the result is over %zu MiB; ask for a part of it", MOST_MAX_OUTPUT / MIB);
+        error_set(error, "too_large", 0, "the result is over %zu MiB; ask for a part of it",
+                  MOST_MAX_OUTPUT / MIB);
     } else {
         return worker->finish(worker->request, &job->out.kept, error);
     }
@@ -122,11 +127,15 @@ int worker_start(struct request *request, const struct worker_call *call, struct
     *worker = (struct worker){
         .task.close = close_worker,
         .finish = call->finish,
-        .job = {.ended = on_ended, .owner = worker, .out.limit = MOST_MAX_OUTPUT, .err.limit = 64 * KIB},
+        .job = {.ended = on_ended,
+                .owner = worker,
+                .out.limit = MOST_MAX_OUTPUT,
+                .err.limit = 64 * KIB},
     };
     LIST_INSERT_HEAD(&supervisor->tasks, &worker->task, link);
-    if ((call->outside ? start_helper(worker, &launch, call->input, error)
-                       : job_start(&worker->job, &supervisor->channel, launch, call->input, error)) < 0) {
+    if ((call->outside
+             ? start_helper(worker, &launch, call->input, error)
+             : job_start(&worker->job, &supervisor->channel, launch, call->input, error)) < 0) {
         close_worker(&worker->task);
         return -1;
     }

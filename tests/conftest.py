@@ -1,7 +1,7 @@
 """Fixtures: the build under test, three kinds of caller, and a Debian image for each.
 
 HUTCH_TEST_BUILD names the build folder (default: build). HUTCH_TEST_CACHE names the folder that
-keeps the bootstrapped stores between runs.
+keeps the bootstrapped stores between runs. With HUTCH_TEST_NO_SKIPS set, a skip is a failure.
 """
 
 import os
@@ -14,6 +14,8 @@ from callers import KINDS, cached_store, install_build, playable_callers
 from harness import Hutch
 
 REPOSITORY = Path(__file__).resolve().parent.parent
+# What a machine may lack even in CI.
+EXPECTED_SKIPS = ("32-bit",)
 
 
 @pytest.fixture(scope="session")
@@ -70,3 +72,12 @@ def hutch(caller):
 @pytest.fixture
 def box(hutch):
     return hutch.start()
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport():
+    report = (yield).get_result()
+    if report.skipped and os.environ.get("HUTCH_TEST_NO_SKIPS"):
+        reason = report.longrepr[2]
+        if not any(expected in reason for expected in EXPECTED_SKIPS):
+            report.outcome, report.longrepr = "failed", f"an unexpected skip: {reason}"

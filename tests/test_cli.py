@@ -88,7 +88,10 @@ def test_docker_like_options_apply(hutch):
     options = ["--rm", "-it", "-w", "/new/dir", "--env-file", folder / "vars", "-eB=3"]
     options += ["--hostname=alpha", "-u", "1234:5", "--ulimit", "nofile=99", "--entrypoint", "sh"]
     script = 'echo "$PWD,$A,$B,$(hostname),$(id -u):$(id -g),$(ulimit -n)"'
-    assert hutch("run", *options, "--", "-c", script).stdout == "/new/dir,from file,3,alpha,1234:5,99\n"
+    assert (
+        hutch("run", *options, "--", "-c", script).stdout
+        == "/new/dir,from file,3,alpha,1234:5,99\n"
+    )
 
 
 def test_with_no_command_a_shell_reads_stdin(hutch):

@@ -39,7 +39,11 @@ def test_directory_variables_and_user_are_the_callers_choice(each_hutch):
 
 @pytest.mark.parametrize(
     ("params", "kind"),
-    [({"cwd": "/missing"}, "not_found"), ({"user": "nobodi"}, "unknown_user"), ({"shell": "x"}, "unknown_shell")],
+    [
+        ({"cwd": "/missing"}, "not_found"),
+        ({"user": "nobodi"}, "unknown_user"),
+        ({"shell": "x"}, "unknown_shell"),
+    ],
 )
 def test_a_wrong_setting_is_an_error_and_not_a_status(box, params, kind):
     with pytest.raises(RpcError) as refusal:
@@ -48,7 +52,7 @@ def test_a_wrong_setting_is_an_error_and_not_a_status(box, params, kind):
 
 
 def test_a_shell_lends_its_directory_and_exports(box):
-    value = "a \"b\" $c \\ \n\t\x1b \u20ac '"
+    value = 'a "b" $c \\ \n\t\x1b \u20ac \''
     box.call("file.write", path="/tmp/value", content=value)
     box.out('cd /usr; export LENT="$(</tmp/value)" PLAIN=\'"$`\\\'; hidden=1')
     argv = ["sh", "-c", 'printf %s "$PWD|$LENT|$PLAIN|$hidden"']

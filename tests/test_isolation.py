@@ -50,7 +50,10 @@ def test_the_callers_variables_and_descriptors_stay_outside(each_hutch):
     assert inside.stderr.split()[-4:] == ["0", "1", "2", "3"]
 
 
-@pytest.mark.parametrize("act", ["ls /proc/{}/fd/0", "cat /proc/{}/maps", "ls /proc/{}/root/", "readlink -e /proc/{}/exe"])
+@pytest.mark.parametrize(
+    "act",
+    ["ls /proc/{}/fd/0", "cat /proc/{}/maps", "ls /proc/{}/root/", "readlink -e /proc/{}/exe"],
+)
 def test_init_cannot_be_looked_into(each_hutch, act):
     each_hutch("run", "sh", "-c", f"{act.format('$$')} && ! {act.format(1)}")
 

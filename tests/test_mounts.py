@@ -49,15 +49,23 @@ def test_a_removed_folder_of_the_image_comes_back_empty(each_hutch):
 
 
 def test_a_folder_of_the_image_can_be_moved_with_mv(hutch):
-    rename = "python3 -c 'import os; os.rename(\"/etc/ssl\", \"/etc/moved\")'"
+    rename = 'python3 -c \'import os; os.rename("/etc/ssl", "/etc/moved")\''
     assert "cross-device" in sh(hutch, rename, status=1).stderr
     sh(hutch, f"mv /etc/ssl /etc/x; mv /etc/x /etc/ssl; {rename}; test -d /etc/moved/certs")
 
 
-@pytest.mark.parametrize(("mode", "status", "content"), [("rw", 0, "new\n"), ("ro", 2, "old"), ("overlay", 0, "old")])
+@pytest.mark.parametrize(
+    ("mode", "status", "content"), [("rw", 0, "new\n"), ("ro", 2, "old"), ("overlay", 0, "old")]
+)
 def test_a_volume_is_written_as_its_mode_says(each_hutch, mode, status, content):
     source = each_hutch.folder({"odd, na\\me/file": "old"}) / "odd, na\\me"
-    done = sh(each_hutch, "cat /a/b/file; echo new >/a/b/file", "-v", f"{source}:/a/b:{mode}", status=status)
+    done = sh(
+        each_hutch,
+        "cat /a/b/file; echo new >/a/b/file",
+        "-v",
+        f"{source}:/a/b:{mode}",
+        status=status,
+    )
     assert (done.stdout, (source / "file").read_text()) == ("old", content)
 
 
@@ -71,7 +79,14 @@ def test_git_works_in_a_volume_and_new_files_are_the_callers(each_hutch):
 
 def test_a_single_file_and_nested_volumes_mount_in_any_order(hutch):
     source = hutch.folder({"outer/a": "1", "inner/b": "2", "hosts": "3"})
-    options = ["-v", f"{source}/inner:/v/in", "-v", f"{source}/outer:/v", "-v", f"{source}/hosts:/etc/hosts:ro"]
+    options = [
+        "-v",
+        f"{source}/inner:/v/in",
+        "-v",
+        f"{source}/outer:/v",
+        "-v",
+        f"{source}/hosts:/etc/hosts:ro",
+    ]
     assert sh(hutch, "cat /v/a /v/in/b /etc/hosts", *options).stdout == "123"
 
 
@@ -79,7 +94,17 @@ def test_a_read_only_volume_is_so_all_the_way_down(hutch):
     source = hutch.folder()
     mount = 'mount -t tmpfs -o nosuid,nodev,noexec,mode=777 none "$1"'
     script = f'{mount}; mkdir "$1/sub"; set -- "$1/sub" "$@"; {mount}; shift 2; exec "$@"'
-    in_namespace = ["unshare", "--map-current-user", "--keep-caps", "--mount", "sh", "-ec", script, "-", source]
+    in_namespace = [
+        "unshare",
+        "--map-current-user",
+        "--keep-caps",
+        "--mount",
+        "sh",
+        "-ec",
+        script,
+        "-",
+        source,
+    ]
     for mode, status in [("rw", 0), ("ro", 1)]:
         run = [hutch.program, "run", "-v", f"{source}:/v:{mode}", "touch", "/v/sub/file"]
         done = hutch.host(*in_namespace, *run, status=status)
@@ -100,7 +125,9 @@ def test_links_in_an_image_lead_no_mount_or_write_outside(each_hutch):
     outside = each_hutch.folder({"resolv.conf": "untouched"})
     volume = each_hutch.folder({"file": "in the volume"})
     links = {"etc/resolv.conf": outside / "resolv.conf", "etc/hosts": "/dangling", "proc": outside}
-    store = busybox_image(each_hutch, links | {"data": "../../../../bin", "p": "/proc/sys", "top": "/"})
+    store = busybox_image(
+        each_hutch, links | {"data": "../../../../bin", "p": "/proc/sys", "top": "/"}
+    )
     options = ["--image", "tiny", "-v", f"{volume}:/data/v"]
     done = sh(store, "cat /etc/resolv.conf /bin/v/file; test -e /proc/1", *options)
     assert done.stdout == "# This sandbox has no network.\nin the volume"
@@ -119,7 +146,9 @@ def test_a_read_only_root_leaves_tmp_and_tmpfs_writable(each_hutch):
 
 def test_a_device_is_usable_only_when_it_is_given_as_one(hutch):
     assert sh(hutch, "head -c 2 /dev/mine", "--device", "/dev/zero:/dev/mine").stdout == "\0\0"
-    assert "denied" in sh(hutch, "head -c 2 /dev/mine", "-v", "/dev/zero:/dev/mine", status=1).stderr
+    assert (
+        "denied" in sh(hutch, "head -c 2 /dev/mine", "-v", "/dev/zero:/dev/mine", status=1).stderr
+    )
 
 
 def test_the_host_image_has_programs_and_no_homes_or_secrets(each_hutch):

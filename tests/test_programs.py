@@ -29,7 +29,9 @@ def test_dpkg_installs_a_package_built_inside(each_hutch):
     control = "Package: p\nVersion: 1\nArchitecture: all\nMaintainer: none\nDescription: d\n"
     box.call("file.write", path="/p/DEBIAN/control", content=control)
     box.call("file.write", path="/p/usr/share/doc/p/note", content="installed")
-    assert box.out("dpkg -b /p /p.deb && dpkg -i /p.deb && cat /usr/share/doc/p/note").endswith("installed")
+    assert box.out("dpkg -b /p /p.deb && dpkg -i /p.deb && cat /usr/share/doc/p/note").endswith(
+        "installed"
+    )
 
 
 # The machine's own copies, through the image `host`, spare each run a large download.

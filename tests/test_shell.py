@@ -92,7 +92,9 @@ def test_late_output_comes_with_a_later_reply(box):
 def test_a_killing_timeout_ends_the_command_and_spares_earlier_jobs(each_hutch, stubborn):
     box = each_hutch.start()
     box.out("kept=yes; sleep 555 & (sleep 0.2; sleep 556 &) & setsid -f sleep 557")
-    reply = box.run(f"echo part; {stubborn}; echo no", timeout=0.5, on_timeout="kill", until_done=True)
+    reply = box.run(
+        f"echo part; {stubborn}; echo no", timeout=0.5, on_timeout="kill", until_done=True
+    )
     assert (reply["state"], reply["exit_code"]) == ("timed_out", 124)
     assert "part\n" in reply["output"]
     assert "no\n" not in reply["output"]
@@ -119,7 +121,9 @@ def test_the_idle_timeout_counts_from_the_last_output(box):
     assert "sleep 777" not in commands(box)
 
 
-@pytest.mark.parametrize("command", ["while :; do :; done", "sleep 777\necho no", "cat", "sudo sleep 777"])
+@pytest.mark.parametrize(
+    "command", ["while :; do :; done", "sleep 777\necho no", "cat", "sudo sleep 777"]
+)
 def test_an_interrupt_gives_130_and_keeps_variables(box, command):
     box.out("v=kept")
     assert box.run(command, timeout=0.3)["exit_code"] is None
@@ -182,7 +186,13 @@ def test_a_repl_waits_again_after_each_input(box):
 
 @pytest.mark.parametrize(
     "command",
-    ["sleep 5", "sudo sleep 5", "sleep 5 | cat", "script -qc 'sleep 5' /dev/null", "cat | yes >/dev/null"],
+    [
+        "sleep 5",
+        "sudo sleep 5",
+        "sleep 5 | cat",
+        "script -qc 'sleep 5' /dev/null",
+        "cat | yes >/dev/null",
+    ],
 )
 def test_work_is_not_taken_for_waiting(box, command):
     assert box.run(command, timeout=0.5)["state"] == "running"
@@ -245,7 +255,8 @@ def test_streamed_output_carries_the_request_id(box):
 
 
 @pytest.mark.parametrize(
-    ("ending", "status"), [("exit 3", 3), ("set -e; false", 1), ("exec true", 0), ("kill -9 $$", 137)]
+    ("ending", "status"),
+    [("exit 3", 3), ("set -e; false", 1), ("exec true", 0), ("kill -9 $$", 137)],
 )
 def test_a_shell_that_ends_is_replaced_with_its_directory_and_exports(box, ending, status):
     box.out("mkdir \"/tmp/it's\"; cd /tmp/it*; export A=$'x\\n\"y'; unset HOSTNAME; sleep 555 &")

@@ -76,7 +76,8 @@ static void reap(int signals)
             continue;
         siginfo_t other;
         bool was_last = waitid(P_ALL, 0, &other, WEXITED | WNOHANG | WNOWAIT | __WALL) < 0;
-        tell((struct message){MESSAGE_EXITED, child->id, exit_code_of(status), .was_last = was_last});
+        tell((struct message){MESSAGE_EXITED, child->id, exit_code_of(status),
+                              .was_last = was_last});
         child->pid = 0;
     }
 }
@@ -86,14 +87,16 @@ static void serve(int proc)
     struct message message;
     int fds[MAX_PASSED_FDS];
     size_t fd_count;
-    if (receive_with_fds(INIT_CHANNEL, &message, sizeof(message), fds, &fd_count) != sizeof(message))
+    if (receive_with_fds(INIT_CHANNEL, &message, sizeof(message), fds, &fd_count) !=
+        sizeof(message))
         _exit(0);
     if (message.type == MESSAGE_SPAWN && fd_count > SPAWN_FIRST_FD)
         spawn(&message, fds, fd_count);
     else if (message.type == MESSAGE_SPAWN)
         tell((struct message){MESSAGE_EXITED, message.id, EXIT_HUTCH_ERROR});
     else if (message.type == MESSAGE_PROBE)
-        tell((struct message){MESSAGE_PROBED, message.id, waits_for_input(proc, pid_of(message.id))});
+        tell((struct message){MESSAGE_PROBED, message.id,
+                              waits_for_input(proc, pid_of(message.id))});
     while (fd_count > 0)
         close_fd(&fds[--fd_count]);
 }
@@ -118,7 +121,8 @@ static int set_up(int ready[2], struct error *error)
     /* The old root ends up on top of the new one, from where it is dropped. */
     if (syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0 || chdir("/") < 0)
         return fail_errno(error, "cannot switch to the sandbox's root");
-    if (read(INIT_CHANNEL, &config, sizeof(config)) < (ssize_t)offsetof(struct init_config, lockdown.code))
+    if (read(INIT_CHANNEL, &config, sizeof(config)) <
+        (ssize_t)offsetof(struct init_config, lockdown.code))
         return fail(error, "init got no configuration");
     if (config.scope_sockets && lockdown_scope_sockets(error) < 0)
         return -1;
@@ -142,7 +146,8 @@ int main(void)
 
     int ready[2];
     struct failure_message failure = {.header.type = MESSAGE_FAILED};
-    if (signals < 0 ? fail_errno(&failure.error, "cannot watch for signals") : set_up(ready, &failure.error)) {
+    if (signals < 0 ? fail_errno(&failure.error, "cannot watch for signals")
+                    : set_up(ready, &failure.error)) {
         send_with_fds(INIT_CHANNEL, &failure, sizeof(failure), NULL, 0);
         _exit(EXIT_HUTCH_ERROR);
     }

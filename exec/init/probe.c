@@ -96,7 +96,11 @@ static bool epolls_terminal(const struct sleeper *sleeper, unsigned long epoll)
     return false;
 }
 
-enum activity { ASLEEP, READING, WORKING };
+enum activity {
+    ASLEEP,
+    READING,
+    WORKING
+};
 
 static enum activity thread_activity(const struct sleeper *sleeper)
 {
@@ -181,14 +185,16 @@ static dev_t relayed_terminal(int process, const struct proc_table *table)
 }
 
 /* `su -c` and `setsid` take a command out of the group and off the terminal, but leave it stdin. */
-static bool is_in_foreground(const struct proc_table *table, const struct proc_entry *entry, pid_t group)
+static bool is_in_foreground(const struct proc_table *table, const struct proc_entry *entry,
+                             pid_t group)
 {
     for (int depth = 0; entry && !entry->terminal && depth < MAX_DEPTH; depth++)
         entry = proc_table_find(table, entry->parent);
     return entry && entry->group == group;
 }
 
-static bool terminal_is_awaited(int proc, const struct proc_table *table, dev_t terminal, int relays)
+static bool terminal_is_awaited(int proc, const struct proc_table *table, dev_t terminal,
+                                int relays)
 {
     pid_t group = foreground_of(table, terminal);
     bool awaited = false;
@@ -208,7 +214,8 @@ static bool terminal_is_awaited(int proc, const struct proc_table *table, dev_t 
             continue;
         /* A relay always reads; what counts is the program at its far end. */
         dev_t inner = relayed_terminal(process, table);
-        awaited |= !inner || (relays < MAX_RELAYS && terminal_is_awaited(proc, table, inner, relays + 1));
+        awaited |=
+            !inner || (relays < MAX_RELAYS && terminal_is_awaited(proc, table, inner, relays + 1));
     }
     return awaited;
 }
@@ -223,5 +230,6 @@ bool waits_for_input(int proc, pid_t shell)
     if (proc_read_entry(proc, entry.terminal_group, &leader) == 0 && leader.state == 'R')
         return false;
     __attribute__((cleanup(proc_table_free))) struct proc_table table = {0};
-    return proc_table_read(proc, &table) == 0 && terminal_is_awaited(proc, &table, entry.terminal, 0);
+    return proc_table_read(proc, &table) == 0 &&
+           terminal_is_awaited(proc, &table, entry.terminal, 0);
 }

@@ -63,7 +63,8 @@ static int take_limits(const struct command_limits *limits, uint32_t id, struct 
     /* When memory runs out, commands go first and init last. */
     if (write_line_file(AT_FDCWD, "/proc/self/oom_score_adj", "1000") < 0)
         return fail_errno(error, "cannot set the command's out-of-memory score");
-    if (limits->has_affinity && sched_setaffinity(0, sizeof(limits->affinity), &limits->affinity) < 0)
+    if (limits->has_affinity &&
+        sched_setaffinity(0, sizeof(limits->affinity), &limits->affinity) < 0)
         return fail_errno(error, "cannot keep the command to its CPUs");
     struct rlimit processes = {limits->max_processes, limits->max_processes};
     if (limits->max_processes && setrlimit(RLIMIT_NPROC, &processes) < 0)
@@ -105,10 +106,12 @@ static int enter(const struct init_config *config, const struct message *message
 
     if (config->single_id && (user.uid || user.gid) && rename_single_id(&user, error) < 0)
         return -1;
-    if (!config->single_id && message->terminal >= 0 && fchown(message->terminal, user.uid, (gid_t)-1) < 0)
+    if (!config->single_id && message->terminal >= 0 &&
+        fchown(message->terminal, user.uid, (gid_t)-1) < 0)
         return fail_errno(error, "cannot give the terminal to user %u", user.uid);
 
-    struct identity identity = {user.uid, user.gid, user.groups, user.group_count, !config->single_id};
+    struct identity identity = {user.uid, user.gid, user.groups, user.group_count,
+                                !config->single_id};
     if (lockdown_enter(&config->lockdown, &identity, !message->is_worker, error) < 0)
         return -1;
     /* A worker has no filter, so nothing may trace it; a change of ids can reset this. */

@@ -47,7 +47,8 @@ static int read_user(const char *name, struct user *user, struct error *error)
     }
     if (!is_number && strcmp(name, "root") != 0)
         return fail_as(error, "unknown_user",
-                       "the sandbox's /etc/passwd has no user '%s'; add it, or give a number", name);
+                       "the sandbox's /etc/passwd has no user '%s'; add it, or give a number",
+                       name);
     *user = (struct user){.uid = (uid_t)MIN(number, UINT32_MAX), .home = xstrdup("/")};
     return 0;
 }
@@ -80,7 +81,8 @@ static int read_groups(const char *named, uint32_t id_count, struct user *user, 
     }
     if (named)
         return fail_as(error, "unknown_user",
-                       "the sandbox's /etc/group has no group '%s'; add it, or give a number", named);
+                       "the sandbox's /etc/group has no group '%s'; add it, or give a number",
+                       named);
     return 0;
 }
 
@@ -92,11 +94,12 @@ int find_user(const char *text, uint32_t id_count, struct user *user, struct err
     }
     const char *colon = strchr(text, ':');
     AUTO_FREE char *name = xstrndup(text, strcspn(text, ":"));
-    if (read_user(name, user, error) < 0 || read_groups(colon ? colon + 1 : NULL, id_count, user, error) < 0)
+    if (read_user(name, user, error) < 0 ||
+        read_groups(colon ? colon + 1 : NULL, id_count, user, error) < 0)
         return -1;
     if (user->uid >= id_count || user->gid >= id_count)
-        return fail_as(error, "unknown_user", "cannot run as '%s': ids in a sandbox end at %u", text,
-                       id_count - 1);
+        return fail_as(error, "unknown_user", "cannot run as '%s': ids in a sandbox end at %u",
+                       text, id_count - 1);
     user->groups[user->group_count++] = user->gid;
     return 0;
 }
