@@ -138,7 +138,7 @@ def test_links_in_an_image_lead_no_mount_or_write_outside(each_hutch):
 
 
 def test_a_read_only_root_leaves_tmp_and_tmpfs_writable(each_hutch):
-    script = "touch /tmp/a /scratch/a; ! touch /a; ! touch /etc/hosts; df --output=size /scratch /dev/shm"
+    script = "touch /tmp/a /scratch/a; ! touch /a /etc/hosts; df --output=size /scratch /dev/shm"
     done = sh(each_hutch, script, "--read-only", "--tmpfs", "/scratch:size=2m", "--shm-size", "3m")
     assert done.stdout.split()[1:] == ["2048", "3072"]
     assert done.stderr.count("Read-only") == 2
@@ -152,11 +152,12 @@ def test_a_device_is_usable_only_when_it_is_given_as_one(hutch):
 
 
 def test_the_host_image_has_programs_and_no_homes_or_secrets(each_hutch):
-    script = "python3 -c 'import ssl'; ls -A /home /root /run; ! touch /usr/x; touch /etc/x /var/x; ls /etc"
+    script = "python3 -c 'import ssl'; ls -A /home /root /run; touch /etc/x /var/x; ls /etc"
     done = sh(each_hutch, script, "--image", "host")
     assert done.stdout.startswith("/home:\n\n/root:\n\n/run:\n")
     assert not {"shadow", "ssh", "sudoers", "machine-id"} & set(done.stdout.split())
     assert not os.path.exists("/etc/x")
+    assert "Read-only" in sh(each_hutch, "touch /usr/x", "--image", "host", status=1).stderr
 
 
 def test_a_source_that_a_sandbox_swapped_for_a_link_is_refused_on_resume(each_hutch):

@@ -6,6 +6,12 @@ import pytest
 from harness import RpcError, wait_until
 
 
+def refusal(box):
+    with pytest.raises(RpcError) as busy:
+        box.run("true")
+    return str(busy.value)
+
+
 class Screen:
     def __init__(self, hutch):
         self.hutch = hutch
@@ -112,8 +118,7 @@ def test_a_person_and_a_program_share_one_shell(screen, box):
     screen.expect("# half a line")
     screen.press("C-c")
     screen.expect("^C")
-    with pytest.raises(RpcError, match="person"):
-        box.run("true")
+    assert "person" in refusal(box)
     screen.expect_prompt()
     screen.type("exit")
     screen.expect_prompt("outside>")
@@ -123,7 +128,7 @@ def test_a_person_and_a_program_share_one_shell(screen, box):
 def test_a_person_can_answer_a_command_that_a_program_started(screen, box):
     assert box.run('read -r v; echo "[$v]"')["state"] == "waiting_input"
     screen.run_hutch("sh", box.name)
-    wait_until(lambda: "person" in str(pytest.raises(RpcError, box.run, "true").value))
+    wait_until(lambda: "person" in refusal(box))
     screen.type("answer")
     screen.expect("[answer]\n")
 
