@@ -205,18 +205,21 @@ static int add_to_door(struct door *door, const struct group *group, const char 
     return door->fds[slot] < 0 ? -1 : 0;
 }
 
-/* v2 judges a move by the mover's ids, and those of a root caller's init are unprivileged. */
+/* v2 judges a move by the mover's ids, and those of a root caller's init are unprivileged. It gets
+ * access by its group: without clone3, the first process needs the owner's to enter. */
 static int let_init_move_commands(const struct group *group, uid_t uid, gid_t gid)
 {
     if (!group->v2 || uid == geteuid())
         return 0;
-    if (fchownat(group->fd, GROUP_INIT "/cgroup.procs", uid, gid, 0) < 0 ||
-        fchownat(group->fd, GROUP_COMMANDS "/cgroup.procs", uid, gid, 0) < 0)
-        return -1;
-    /* Whatever the umask. */
-    if (fchmodat(group->fd, GROUP_INIT, 0755, 0) < 0)
-        return -1;
-    return fchmodat(group->fd, GROUP_COMMANDS, 0755, 0);
+    const char *const names[] = {GROUP_INIT, GROUP_COMMANDS};
+    for (size_t i = 0; i < COUNT(names); i++) {
+        AUTO_FREE char *procs = xasprintf("%s/cgroup.procs", names[i]);
+        if (fchmodat(group->fd, names[i], 0755, 0) < 0 || /* whatever the umask */
+            fchownat(group->fd, procs, (uid_t)-1, gid, 0) < 0 ||
+            fchmodat(group->fd, procs, 0664, 0) < 0)
+            return -1;
+    }
+    return 0;
 }
 
 static int make_group(struct groups *groups, struct group *group,

@@ -54,7 +54,8 @@ def test_past_the_memory_limit_the_command_dies_and_the_shell_lives(host):
     reply = box.run(hold(150))
     assert (reply["exit_code"], reply.get("oom")) == (137, True)
     wait_until(lambda: host.hits(box, "memory"))
-    assert box.call("stats")["oom_kills"] == 1
+    # The kernel may count one victim twice; the next command shows that the others live.
+    assert box.call("stats")["oom_kills"] >= 1
 
     reply = box.run(f"{hold(16)} && kill -0 $! && echo $kept")
     assert (reply["output"], reply.get("oom", False)) == ("yes\n", False)
@@ -63,6 +64,15 @@ def test_past_the_memory_limit_the_command_dies_and_the_shell_lives(host):
 
 def test_memory_is_limited_for_a_sandbox_that_does_not_stay(host):
     host.run("--memory", "64m", "--", "sh", "-c", hold(150), status=137)
+
+
+def test_cgroups_are_entered_where_clone3_is_denied(host):
+    deny = ("strace", "-f", "-o", "/dev/null", "-e", "trace=clone3")
+    deny += ("-e", "inject=clone3:error=ENOSYS", "-E", "ASAN_OPTIONS=detect_leaks=0")
+    run = (host.hutch.program, "run", *host.options, "--memory", "64m", "--", "sh", "-c")
+    cgroups = host.hutch.host(*deny, *run, "cat /proc/self/cgroup").stdout
+    assert cgroups == host.hutch.host(*run, "cat /proc/self/cgroup").stdout
+    host.hutch.host(*deny, *run, hold(150), status=137)
 
 
 def test_memory_is_summed_over_processes(host):
