@@ -7,6 +7,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <string.h>
+#include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
@@ -60,6 +61,25 @@ static void *run_pump(void *argument)
     /* This is what gives the command its end of input, or its SIGPIPE. */
     close_fd(pump->is_input ? &pump->to : &pump->from);
     return NULL;
+}
+
+static int start_thread(struct pump *pump)
+{
+    errno = pthread_create(&pump->thread, NULL, run_pump, pump);
+    pump->is_running = errno == 0;
+    if (!pump->is_running)
+        pump->failure = errno;
+    return pump->is_running ? 0 : -1;
+}
+
+/* A stream that stays empty never costs a thread. */
+static void on_first_output(void *owner, uint32_t events)
+{
+    struct pump *pump = owner;
+    watch_set(&pump->first_output, 0);
+    /* A terminal can hang up and be opened again. */
+    if (((events & EPOLLIN) || isatty(pump->from)) && start_thread(pump) < 0)
+        watch_close(&pump->first_output);
 }
 
 static bool is_same_file(int left, int right)
@@ -123,11 +143,11 @@ int relay_start(struct relay *relay, int master, struct error *error)
         bool is_input = stream == STDIN_FILENO;
         *pump = (struct pump){is_input ? stream : ours, is_input ? ours : stream, relay->stop,
                               is_input};
-        errno = pthread_create(&pump->thread, NULL, run_pump, pump);
-        if (errno)
-            return fail_errno(error, "cannot start a thread");
-        pump->is_running = true;
         relay->outside[stream] = -1;
+        if (!is_input)
+            watch_start(&pump->first_output, ours, EPOLLIN, on_first_output, pump);
+        else if (start_thread(pump) < 0)
+            return fail_errno(error, "cannot start a thread");
     }
     return 0;
 }
@@ -144,8 +164,11 @@ int relay_finish(struct relay *relay, struct error *error)
     int failure = 0;
     for (int stream = 0; stream < 3; stream++) {
         struct pump *pump = &relay->pumps[stream];
+        watch_set(&pump->first_output, 0);
         if (pump->is_running)
             pthread_join(pump->thread, NULL);
+        else if (watch_is_open(&pump->first_output))
+            run_pump(pump);
         /* A reader that left has made its choice. Output lost in any other way must be told. */
         if (!pump->is_input && pump->failure && pump->failure != EPIPE && pump->failure != EIO)
             failure = pump->failure;
