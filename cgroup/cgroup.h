@@ -29,8 +29,12 @@ struct door {
 /* Like fork(2), with extra CLONE_NEW* flags. `pidfd` may be NULL. The child must call door_pass
  * first, and give up if that fails. */
 pid_t door_clone(const struct door *door, uint64_t flags, int *pidfd);
+/* The same for a child that only runs `start`, which ends in exec or returns an exit status. Where
+ * it can, the child borrows the caller's memory until then, as with vfork(2), which is quicker. */
+pid_t door_spawn(const struct door *door, int flags, int *pidfd, int (*start)(void *),
+                 void *argument);
 int door_pass(const struct door *door, struct error *error);
-/* The first process, on the commands' door, right after it unshares its cgroup namespace. Until
+/* Init, on the commands' door, right after it unshares its cgroup namespace. Until
  * then, ".." leads from that door to all of the host's files. Descriptors keep their numbers. */
 int door_seal(const struct door *door, struct error *error);
 

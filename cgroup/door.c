@@ -7,6 +7,7 @@
 #include <linux/mount.h>
 #include <linux/sched.h>
 #include <signal.h>
+#include <stdalign.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -31,6 +32,21 @@ pid_t door_clone(const struct door *door, uint64_t flags, int *pidfd)
     }
     born_inside = false;
     return (pid_t)syscall(SYS_clone, flags | SIGCHLD, NULL, pidfd, NULL, NULL);
+}
+
+pid_t door_spawn(const struct door *door, int flags, int *pidfd, int (*start)(void *),
+                 void *argument)
+{
+    /* libc can start a child on a stack of its own only with clone, which knows no cgroups. */
+    if (door->fds[0] < 0) {
+        alignas(16) char stack[64 * KIB];
+        return clone(start, stack + sizeof(stack),
+                     flags | CLONE_VM | CLONE_VFORK | CLONE_PIDFD | SIGCHLD, argument, pidfd);
+    }
+    pid_t pid = door_clone(door, (uint64_t)flags, pidfd);
+    if (pid == 0)
+        _exit(start(argument));
+    return pid;
 }
 
 int door_pass(const struct door *door, struct error *error)

@@ -32,7 +32,7 @@ struct pump {
     int from, to;
     int stop; /* readable once the command has ended */
     bool is_input, is_running;
-    int failure; /* errno of a write that failed */
+    int failure;               /* errno of a write that failed */
     struct watch first_output; /* until it runs */
     pthread_t thread;
 };

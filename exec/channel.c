@@ -87,37 +87,48 @@ static bool is_filesystem(int fd, long type)
     return fstatfs(fd, &filesystem) == 0 && filesystem.f_type == type;
 }
 
+int channel_expect(int socket, enum message_type type, int *fds, size_t fd_count,
+                   struct error *error)
+{
+    struct failure_message received = {0};
+    int arrived[MAX_PASSED_FDS];
+    size_t count;
+    ssize_t size = receive_with_fds(socket, &received, sizeof(received), arrived, &count);
+    /* A peer that left a message unread is reported once, ahead of what it sent. */
+    if (size < 0 && errno == ECONNRESET)
+        size = receive_with_fds(socket, &received, sizeof(received), arrived, &count);
+    if (received.header.type == type && count == fd_count) {
+        for (size_t i = 0; i < count; i++)
+            fds[i] = arrived[i];
+        return 0;
+    }
+    while (count > 0)
+        close_fd(&arrived[--count]);
+    if (size != sizeof(received) || received.header.type != MESSAGE_FAILED)
+        return fail(error, "the sandbox ended while it was starting; if it has a --memory limit, "
+                           "raise that");
+    *error = received.error;
+    error_sanitize(error);
+    return -1;
+}
+
 int channel_open(struct channel *channel, int socket, void (*lost)(void *owner), void *owner,
                  struct error *error)
 {
     *channel = (struct channel){.proc = -1, .terminals = -1, .lost = lost, .owner = owner};
     watch_start(&channel->socket, socket, 0, on_message, channel);
-
-    struct failure_message first = {0};
-    int fds[MAX_PASSED_FDS];
-    size_t count;
-    ssize_t size = receive_with_fds(socket, &first, sizeof(first), fds, &count);
-    /* A peer that left a message unread is reported once, ahead of what it sent. */
-    if (size < 0 && errno == ECONNRESET)
-        size = receive_with_fds(socket, &first, sizeof(first), fds, &count);
-    if (first.header.type == MESSAGE_READY && count == 2 &&
-        is_filesystem(fds[0], PROC_SUPER_MAGIC) && is_filesystem(fds[1], DEVPTS_SUPER_MAGIC) &&
-        set_nonblocking(socket) == 0) {
-        channel->proc = fds[0];
-        channel->terminals = fds[1];
-        /* Room for a message about every child at once. The kernel may grant less. */
-        setsockopt(socket, SOL_SOCKET, SO_SNDBUF, &(int){MAX_CHILDREN * 1024}, sizeof(int));
-        watch_set(&channel->socket, EPOLLIN);
-        return 0;
-    }
-    while (count > 0)
-        close_fd(&fds[--count]);
-    if (size != sizeof(first) || first.header.type != MESSAGE_FAILED)
-        return fail(error, "the sandbox ended while it was starting; if it has a --memory limit, "
-                           "raise that");
-    *error = first.error;
-    error_sanitize(error);
-    return -1;
+    int fds[2];
+    if (channel_expect(socket, MESSAGE_READY, fds, COUNT(fds), error) < 0)
+        return -1;
+    channel->proc = fds[0];
+    channel->terminals = fds[1];
+    if (!is_filesystem(channel->proc, PROC_SUPER_MAGIC) ||
+        !is_filesystem(channel->terminals, DEVPTS_SUPER_MAGIC) || set_nonblocking(socket) < 0)
+        return fail(error, "init handed over something other than its /proc and /dev/pts");
+    /* Room for a message about every child at once. The kernel may grant less. */
+    setsockopt(socket, SOL_SOCKET, SO_SNDBUF, &(int){MAX_CHILDREN * 1024}, sizeof(int));
+    watch_set(&channel->socket, EPOLLIN);
+    return 0;
 }
 
 void channel_close(struct channel *channel)

@@ -16,18 +16,20 @@
 struct init_config {
     uint32_t id_count; /* users and groups have numbers below this */
     bool single_id;
-    bool scope_sockets;
+    bool host_network, scope_sockets;
     struct command_limits limits;
     struct lockdown lockdown;
 };
 
 enum message_type {
     /* To init. */
-    MESSAGE_SPAWN = 1, /* descriptors: enum spawn_fd */
-    MESSAGE_PROBE,     /* is the terminal of child `id` being waited on? */
+    MESSAGE_PLAN = 1, /* during set-up; descriptor: a memfd that says what to mount */
+    MESSAGE_SPAWN,    /* descriptors: enum spawn_fd */
+    MESSAGE_PROBE,    /* is the terminal of child `id` being waited on? */
     /* From init. */
+    MESSAGE_NETWORK, /* during set-up; descriptor: a netlink socket */
     MESSAGE_READY,   /* descriptors: /proc and /dev/pts */
-    MESSAGE_FAILED,  /* instead of READY; a struct error follows in the same packet */
+    MESSAGE_FAILED,  /* during set-up; a struct error follows in the same packet */
     MESSAGE_STARTED, /* value: the pid inside */
     MESSAGE_EXITED,  /* value: the exit code */
     MESSAGE_PROBED,  /* value: 1 if it is */

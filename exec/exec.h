@@ -50,6 +50,9 @@ struct launch {
     int terminal; /* an index into `fds`, or -1 */
 };
 
+/* During init's set-up: waits for one message and its descriptors, or for why there is none. */
+int channel_expect(int socket, enum message_type type, int *fds, size_t fd_count,
+                   struct error *error);
 /* Takes `socket`, and waits until init is ready. `lost` is called if init ends or misbehaves. */
 int channel_open(struct channel *channel, int socket, void (*lost)(void *owner), void *owner,
                  struct error *error);

@@ -1,7 +1,12 @@
-# Apart, so that the static init can link it; whoever does so chooses which libcap.
+# Apart, so that the static init can link it.
 add_library(policies_enter STATIC enter.c)
 target_include_directories(policies_enter PRIVATE ${CAP_INCLUDE_DIRS})
-target_link_libraries(policies_enter PUBLIC base)
+if(HUTCH_SANITIZE)
+  target_link_libraries(policies_enter PUBLIC base PkgConfig::CAP)
+else()
+  find_library(CAP_STATIC libcap.a HINTS ${CAP_LIBRARY_DIRS} REQUIRED)
+  target_link_libraries(policies_enter PUBLIC base ${CAP_STATIC})
+endif()
 
 add_library(policies_assembler STATIC seccomp/assemble.c seccomp/numbers.c seccomp/rules.c)
 target_link_libraries(policies_assembler PUBLIC base_json PkgConfig::SECCOMP)
@@ -13,7 +18,7 @@ add_custom_command(OUTPUT shipped_filters.c COMMAND generate_filters shipped_fil
 
 add_library(policies STATIC capabilities.c prepare.c seccomp/profile.c seccomp/profile_shape.c
                             ${CMAKE_CURRENT_BINARY_DIR}/shipped_filters.c)
-target_link_libraries(policies PUBLIC policies_enter policies_assembler base_json PkgConfig::CAP)
+target_link_libraries(policies PUBLIC policies_enter policies_assembler base_json)
 
 hutch_data_file(default.json share/hutch/policies)
 hutch_data_file(ci.json share/hutch/policies)

@@ -39,6 +39,23 @@ int lockdown_scope_sockets(struct error *error)
     return 0;
 }
 
+int lockdown_carry_capabilities(struct error *error)
+{
+    cap_t sets = cap_get_proc();
+    int result = sets ? 0 : -1;
+    cap_value_t count = (cap_value_t)cap_max_bits();
+    for (cap_value_t capability = 0; capability < count && result == 0; capability++)
+        result = cap_set_flag(sets, CAP_INHERITABLE, 1, &capability, CAP_SET);
+    if (result == 0)
+        result = cap_set_proc(sets);
+    for (cap_value_t capability = 0; capability < count && result == 0; capability++)
+        result = prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, (long)capability, 0L, 0L);
+    if (result < 0)
+        error_set_errno(error, "cannot keep the capabilities of init");
+    cap_free(sets);
+    return result;
+}
+
 static int take_ulimits(const struct ulimit *ulimits, struct error *error)
 {
     for (int resource = 0; resource < RLIM_NLIMITS; resource++) {

@@ -56,6 +56,9 @@ void capability_names(uint64_t set, struct strings *names);
 
 /* ---- enter.c: run inside; links nothing but base and libcap ---- */
 
+/* Init, before its exec. It has no id inside yet, so exec would not take it for root, and would
+ * drop its capabilities. */
+int lockdown_carry_capabilities(struct error *error);
 /* Whether this kernel can keep a sandbox from the host's abstract unix sockets. */
 bool lockdown_can_scope_sockets(void);
 /* Init, once, so that all commands share one scope and reach each other's sockets. */

@@ -1,27 +1,26 @@
-/* The image "host": the machine's programs, read-only, around a generated /etc. Runs in the
- * sandbox's first process, as root of its namespaces. */
+/* The image "host": the machine's programs, read-only, around a generated /etc. Runs in init, as
+ * root of its namespaces. */
 #include "rootfs/mount_private.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <glob.h>
+#include <fnmatch.h>
 #include <limits.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 /* A list of what is shown, and not of what is hidden: /etc is full of secrets. */
-static const char *const shown[] = {
-    "/usr",
-    "/bin",
-    "/sbin",
-    "/lib",
-    "/lib{32,64,x32}",
-    "/etc/{alternatives,fonts,groff,ld.so.cache,ld.so.conf,ld.so.conf.d,terminfo}",
-    "/etc/{debian_version,os-release,localtime,timezone,locale.alias}",
-    "/etc/{magic,mime.types,protocols,services,inputrc,shells}",
-    "/etc/{java-*,perl,python3*}",
-    "/etc/ssl/{certs,openssl.cnf}",
-    "/etc/pki/{ca-trust,tls/certs}",
+static const struct {
+    const char *folder;
+    const char *names; /* for fnmatch */
+} shown[] = {
+    {"", "@(usr|bin|sbin|lib|lib32|lib64|libx32)"},
+    {"/etc", "@(alternatives|fonts|groff|ld.so.cache|ld.so.conf|ld.so.conf.d|terminfo|"
+             "debian_version|os-release|localtime|timezone|locale.alias|magic|mime.types|"
+             "protocols|services|inputrc|shells|java-*|perl|python3*)"},
+    {"/etc/ssl", "@(certs|openssl.cnf)"},
+    {"/etc/pki", "ca-trust"},
+    {"/etc/pki/tls", "certs"},
 };
 
 static const struct {
@@ -43,10 +42,14 @@ static const struct {
     {"etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n"},
 };
 
-static void find_shown(glob_t *found)
+static void find_shown(struct strings *found)
 {
-    for (size_t i = 0; i < COUNT(shown); i++)
-        glob(shown[i], GLOB_BRACE | (i > 0 ? GLOB_APPEND : 0), NULL, found);
+    for (size_t i = 0; i < COUNT(shown); i++) {
+        AUTO_DIR DIR *dir = open_dir(AT_FDCWD, *shown[i].folder ? shown[i].folder : "/");
+        for (const struct dirent *entry; dir && (entry = next_entry(dir));)
+            if (fnmatch(shown[i].names, entry->d_name, FNM_EXTMATCH) == 0)
+                strings_take(found, xasprintf("%s/%s", shown[i].folder, entry->d_name));
+    }
 }
 
 /* A link stays a link; anything else gets an empty mount point. */
@@ -74,20 +77,20 @@ int host_image_fill(int layer, struct error *error)
         if (create_file(layer, files[i].path, 0644, files[i].text) < 0 && errno != EEXIST)
             return fail_errno(error, "cannot write /%s", files[i].path);
 
-    __attribute__((cleanup(globfree))) glob_t found = {0};
+    AUTO_STRINGS struct strings found = {0};
     find_shown(&found);
-    for (size_t i = 0; i < found.gl_pathc; i++)
-        if (make_stand_in(layer, found.gl_pathv[i]) < 0 && errno != EEXIST)
-            return fail_errno(error, "cannot make %s", found.gl_pathv[i]);
+    for (size_t i = 0; i < found.count; i++)
+        if (make_stand_in(layer, found.items[i]) < 0 && errno != EEXIST)
+            return fail_errno(error, "cannot make %s", found.items[i]);
     return 0;
 }
 
 int host_image_mount(const struct store *store, int root, struct error *error)
 {
-    __attribute__((cleanup(globfree))) glob_t found = {0};
+    AUTO_STRINGS struct strings found = {0};
     find_shown(&found);
-    for (size_t i = 0; i < found.gl_pathc; i++) {
-        const char *path = found.gl_pathv[i];
+    for (size_t i = 0; i < found.count; i++) {
+        const char *path = found.items[i];
         struct stat status;
         if (lstat(path, &status) < 0 || S_ISLNK(status.st_mode))
             continue;

@@ -1,5 +1,5 @@
-/* Mounts the volumes, tmpfs and devices that the user asked for. Runs in the sandbox's first
- * process, as root of its namespaces; mounts_detach runs in the supervisor. */
+/* Mounts the volumes, tmpfs and devices that the user asked for. Runs in init, as root of its
+ * namespaces; mounts_detach runs in the supervisor. */
 #include "rootfs/mount_private.h"
 
 #include <errno.h>

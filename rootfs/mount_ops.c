@@ -1,5 +1,5 @@
-/* The few ways in which hutch mounts anything. Runs in the sandbox's first process, as root of its
- * namespaces; detach_tree and idmap_tree also run in a supervisor that is the host's root. */
+/* The few ways in which hutch mounts anything. Runs in init, as root of its namespaces; detach_tree
+ * and idmap_tree also run in a supervisor that is the host's root. */
 #include "rootfs/mount_private.h"
 
 #include <errno.h>

@@ -1,5 +1,5 @@
-/* Mounts /proc, /sys, /dev and the network's files in /etc. Runs in the sandbox's first process, as
- * root of its namespaces. */
+/* Mounts /proc, /sys, /dev and the network's files in /etc. Runs in init, as root of its
+ * namespaces. */
 #include "rootfs/mount_private.h"
 
 #include <errno.h>

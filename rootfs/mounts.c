@@ -1,5 +1,5 @@
-/* Builds a sandbox's file tree, in order. Runs in its first process, which leaves by exec or exit,
- * so descriptors are left for that to close. */
+/* Builds a sandbox's file tree, in order. Runs in init, which closes all descriptors afterwards, so
+ * none is closed here. */
 #include "rootfs/mount_private.h"
 
 #include <errno.h>

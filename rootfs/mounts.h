@@ -63,13 +63,16 @@ struct mount_plan {
     size_t idmapped_count;
 };
 
-/* The steps of a start, in order. The first two and the last run in the supervisor. */
+/* The steps of a start, in order. All but unpacking and building run in the supervisor. */
 
-/* Before the first process exists, so that it inherits them: detaches the volumes to idmap. */
+/* Before init exists, so that it inherits them: detaches the volumes to idmap. */
 int mounts_detach(struct mount_plan *plan, struct error *error);
 /* Once the id map of `pid` is written: idmaps those volumes, and makes the writable layers. */
 int mounts_prepare(const struct mount_plan *plan, int folder, pid_t pid, struct error *error);
-/* First process, in its new namespaces: becomes their root, builds the tree, and makes it the
+void mount_plan_pack(const struct mount_plan *plan, struct buffer *packed);
+/* The result is never freed. */
+const struct mount_plan *mount_plan_unpack(const struct buffer *packed);
+/* Init, in its new namespaces: becomes their root, builds the tree, and makes it the
  * working directory, ready for pivot_root. */
 int mounts_build(const struct mount_plan *plan, struct error *error);
 void mounts_release(struct mount_plan *plan);
@@ -77,5 +80,5 @@ void mounts_release(struct mount_plan *plan);
 /* The names of the writable layers in the sandbox's folder. */
 void mounts_writable_layers(const struct mounts_spec *spec, struct strings *names);
 
-/* First process: opens a host file through a read-only mount of its own. */
+/* In a new mount namespace: opens a host file through a read-only mount of its own. */
 int open_read_only_copy(const char *path, struct error *error);

@@ -3,6 +3,13 @@
 
 #include "exec/channel.h"
 
+/* ---- serve.c ---- */
+
+/* Sends a message to the supervisor, or exits. */
+void init_tell(struct message message, const int *fds, size_t fd_count);
+/* Reports that it is ready, and serves the supervisor for good. Returns only if it cannot begin. */
+int init_serve(const struct init_config *config, struct error *error);
+
 /* ---- spawn.c ---- */
 
 /* In a new child of init: becomes the command that the message describes. */

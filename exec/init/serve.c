@@ -1,6 +1,5 @@
-/* hutch-init: pid 1 of a sandbox. It holds every capability of the sandbox's user namespace and
- * none outside. It starts commands and reaps them, and listens to nobody but the supervisor; when
- * that goes, init exits, and the kernel kills everything else in the sandbox. */
+/* Init's life after its set-up: it starts commands and reaps them, and listens to nobody but the
+ * supervisor. When that goes, init exits, and the kernel kills everything else in the sandbox. */
 #include "exec/init/init.h"
 
 #include <errno.h>
@@ -8,15 +7,10 @@
 #include <linux/magic.h>
 #include <poll.h>
 #include <signal.h>
-#include <sys/mount.h>
-#include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/statfs.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
-
-static struct init_config config;
 
 static struct child {
     pid_t pid; /* 0 for a free place */
@@ -39,19 +33,25 @@ static pid_t pid_of(uint32_t id)
     return 0;
 }
 
-static void tell(struct message message)
+void init_tell(struct message message, const int *fds, size_t fd_count)
 {
-    if (send_with_fds(INIT_CHANNEL, &message, sizeof(message), NULL, 0) < 0)
+    if (send_with_fds(INIT_CHANNEL, &message, sizeof(message), fds, fd_count) < 0)
         _exit(EXIT_HUTCH_ERROR);
 }
 
-static void spawn(const struct message *message, const int *fds, size_t fd_count)
+static void tell(struct message message)
+{
+    init_tell(message, NULL, 0);
+}
+
+static void spawn(const struct init_config *config, const struct message *message, const int *fds,
+                  size_t fd_count)
 {
     struct child *child = child_with_pid(0);
     errno = EAGAIN;
-    pid_t pid = child ? door_clone(&config.limits.door, 0, NULL) : -1;
+    pid_t pid = child ? door_clone(&config->limits.door, 0, NULL) : -1;
     if (pid == 0)
-        become_command(&config, message, fds, fd_count);
+        become_command(config, message, fds, fd_count);
     if (pid > 0) {
         *child = (struct child){pid, message->id};
         tell((struct message){MESSAGE_STARTED, message->id, pid});
@@ -82,7 +82,7 @@ static void reap(int signals)
     }
 }
 
-static void serve(int proc)
+static void serve(const struct init_config *config, int proc)
 {
     struct message message;
     int fds[MAX_PASSED_FDS];
@@ -91,7 +91,7 @@ static void serve(int proc)
         sizeof(message))
         _exit(0);
     if (message.type == MESSAGE_SPAWN && fd_count > SPAWN_FIRST_FD)
-        spawn(&message, fds, fd_count);
+        spawn(config, &message, fds, fd_count);
     else if (message.type == MESSAGE_SPAWN)
         tell((struct message){MESSAGE_EXITED, message.id, EXIT_HUTCH_ERROR});
     else if (message.type == MESSAGE_PROBE)
@@ -112,49 +112,23 @@ static int open_filesystem(const char *path, long type, struct error *error)
     return fd;
 }
 
-/* The working directory is the new root. `ready` gets /proc and /dev/pts. */
-static int set_up(int ready[2], struct error *error)
+int init_serve(const struct init_config *config, struct error *error)
 {
-    /* No command may trace init or reach its descriptors through /proc. */
-    if (prctl(PR_SET_DUMPABLE, 0) < 0 || prctl(PR_SET_NAME, "hutch-init") < 0)
-        return fail_errno(error, "cannot shield init");
-    /* The old root ends up on top of the new one, from where it is dropped. */
-    if (syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0 || chdir("/") < 0)
-        return fail_errno(error, "cannot switch to the sandbox's root");
-    if (read(INIT_CHANNEL, &config, sizeof(config)) <
-        (ssize_t)offsetof(struct init_config, lockdown.code))
-        return fail(error, "init got no configuration");
-    if (config.scope_sockets && lockdown_scope_sockets(error) < 0)
-        return -1;
-    ready[0] = open_filesystem("/proc", PROC_SUPER_MAGIC, error);
-    ready[1] = ready[0] < 0 ? -1 : open_filesystem("/dev/pts", DEVPTS_SUPER_MAGIC, error);
-    return ready[1] < 0 ? -1 : 0;
-}
-
-int main(void)
-{
-    if (getpid() != 1) {
-        notice("hutch-init is a part of hutch, and is not run by hand");
-        return EXIT_HUTCH_ERROR;
-    }
     /* The kernel drops every other signal that a command sends to pid 1. */
     sigset_t child_ended;
     sigemptyset(&child_ended);
     sigaddset(&child_ended, SIGCHLD);
     sigprocmask(SIG_SETMASK, &child_ended, NULL);
     int signals = signalfd(-1, &child_ended, SFD_CLOEXEC | SFD_NONBLOCK);
+    if (signals < 0)
+        return fail_errno(error, "cannot watch for signals");
 
-    int ready[2];
-    struct failure_message failure = {.header.type = MESSAGE_FAILED};
-    if (signals < 0 ? fail_errno(&failure.error, "cannot watch for signals")
-                    : set_up(ready, &failure.error)) {
-        send_with_fds(INIT_CHANNEL, &failure, sizeof(failure), NULL, 0);
-        _exit(EXIT_HUTCH_ERROR);
-    }
-    struct message message = {.type = MESSAGE_READY};
-    if (send_with_fds(INIT_CHANNEL, &message, sizeof(message), ready, COUNT(ready)) < 0)
-        _exit(EXIT_HUTCH_ERROR);
-    close_fd(&ready[1]);
+    int proc = open_filesystem("/proc", PROC_SUPER_MAGIC, error);
+    int terminals = proc < 0 ? -1 : open_filesystem("/dev/pts", DEVPTS_SUPER_MAGIC, error);
+    if (terminals < 0)
+        return -1;
+    init_tell((struct message){MESSAGE_READY}, (int[]){proc, terminals}, 2);
+    close_fd(&terminals);
 
     for (;;) {
         struct pollfd events[] = {{signals, POLLIN}, {INIT_CHANNEL, POLLIN}};
@@ -163,6 +137,6 @@ int main(void)
         if (events[0].revents)
             reap(signals);
         if (events[1].revents)
-            serve(ready[0]);
+            serve(config, proc);
     }
 }

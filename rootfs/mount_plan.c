@@ -1,0 +1,73 @@
+/* Carries a mount plan from the supervisor to init. One function lists the plan's parts for both
+ * directions, so the two cannot disagree. */
+#include "rootfs/mounts.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+struct codec {
+    struct buffer *out; /* NULL when reading */
+    char *next;
+};
+
+/* Pointers in what is copied are stale afterwards, and only say whether there was anything. */
+static void *carry(struct codec *codec, const void *data, size_t size)
+{
+    if (codec->out) {
+        buffer_append(codec->out, data, size);
+        return (void *)data;
+    }
+    void *copy = memcpy(xcalloc(size, 1), codec->next, size);
+    codec->next += size;
+    return copy;
+}
+
+static char *carry_text(struct codec *codec, const char *text)
+{
+    return text ? carry(codec, text, strlen(codec->out ? text : codec->next) + 1) : NULL;
+}
+
+static struct mount_plan *carry_plan(struct codec *codec, const struct mount_plan *given)
+{
+    struct mount_plan *plan = carry(codec, given, sizeof(*plan));
+    plan->folder = carry_text(codec, plan->folder);
+    plan->hostname = carry_text(codec, plan->hostname);
+    plan->workdir = carry_text(codec, plan->workdir);
+
+    struct store *store = carry(codec, plan->store, sizeof(*store));
+    plan->store = store;
+    store->path = carry_text(codec, store->path);
+
+    struct strings *layers = carry(codec, plan->layers, sizeof(*layers));
+    plan->layers = layers;
+    layers->items = carry(codec, layers->items, layers->count * sizeof(char *));
+    for (size_t i = 0; i < layers->count; i++)
+        layers->items[i] = carry_text(codec, layers->items[i]);
+
+    struct mounts_spec *spec = carry(codec, plan->spec, sizeof(*spec));
+    plan->spec = spec;
+    spec->volumes = carry(codec, spec->volumes, spec->volume_count * sizeof(*spec->volumes));
+    for (size_t i = 0; i < spec->volume_count; i++) {
+        spec->volumes[i].source = carry_text(codec, spec->volumes[i].source);
+        spec->volumes[i].target = carry_text(codec, spec->volumes[i].target);
+    }
+    spec->devices = carry(codec, spec->devices, spec->device_count * sizeof(*spec->devices));
+    for (size_t i = 0; i < spec->device_count; i++) {
+        spec->devices[i].source = carry_text(codec, spec->devices[i].source);
+        spec->devices[i].target = carry_text(codec, spec->devices[i].target);
+    }
+    spec->tmpfs = carry(codec, spec->tmpfs, spec->tmpfs_count * sizeof(*spec->tmpfs));
+    for (size_t i = 0; i < spec->tmpfs_count; i++)
+        spec->tmpfs[i].target = carry_text(codec, spec->tmpfs[i].target);
+    return plan;
+}
+
+void mount_plan_pack(const struct mount_plan *plan, struct buffer *packed)
+{
+    carry_plan(&(struct codec){.out = packed}, plan);
+}
+
+const struct mount_plan *mount_plan_unpack(const struct buffer *packed)
+{
+    return carry_plan(&(struct codec){.next = packed->data}, NULL);
+}

@@ -1,0 +1,96 @@
+/* hutch-init: pid 1 of a sandbox. It holds every capability of the sandbox's user namespace and
+ * none outside. This file is its set-up, which ends before any command exists.
+ *
+ * It is born in new user, pid and mount namespaces, with the caller's ids. It makes the other
+ * namespaces, which is slow, while the supervisor writes its id map and its folders. */
+#include "exec/init/init.h"
+#include "netns/netns.h"
+#include "rootfs/mounts.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+static int make_namespaces(const struct init_config *config, struct error *error)
+{
+    /* The cgroup namespace's root is the cgroup that this process was born in. */
+    int namespaces = CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP;
+    if (unshare(namespaces | (config->host_network ? 0 : CLONE_NEWNET)) < 0)
+        return fail_errno(error, "cannot make the sandbox's namespaces");
+    if (door_seal(&config->limits.door, error) < 0)
+        return -1;
+    if (config->host_network)
+        return 0;
+    AUTO_CLOSE int control = netns_open_control(error);
+    if (control < 0)
+        return -1;
+    init_tell((struct message){MESSAGE_NETWORK}, &control, 1);
+    return 0;
+}
+
+/* It arrives once the id map is written. */
+static const struct mount_plan *receive_plan(struct error *error)
+{
+    struct message message;
+    int fds[MAX_PASSED_FDS];
+    size_t count;
+    AUTO_BUFFER struct buffer packed = {0};
+    if (receive_with_fds(INIT_CHANNEL, &message, sizeof(message), fds, &count) <= 0 || count != 1 ||
+        lseek(fds[0], 0, SEEK_SET) < 0 || buffer_read_all(&packed, fds[0]) < 0) {
+        error_set(error, "failed", 0, "init got no plan for its mounts");
+        return NULL;
+    }
+    return mount_plan_unpack(&packed);
+}
+
+/* The working directory is the new root. Afterwards nothing of the host's is in reach. */
+static int leave_host(const struct door *door, struct error *error)
+{
+    /* The old root ends up on top of the new one, from where it is dropped. */
+    if (syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0 || chdir("/") < 0)
+        return fail_errno(error, "cannot switch to the sandbox's root");
+    if (dup2(INIT_CHANNEL, STDOUT_FILENO) < 0 || dup2(INIT_CHANNEL, STDERR_FILENO) < 0 ||
+        close_other_fds(door->fds, DOOR_FDS) < 0)
+        return fail_errno(error, "cannot close the host's descriptors");
+    return 0;
+}
+
+static int set_up(struct init_config *config, struct error *error)
+{
+    if (read(INIT_CHANNEL, config, sizeof(*config)) <
+        (ssize_t)offsetof(struct init_config, lockdown.code))
+        return fail(error, "init got no configuration");
+    const struct mount_plan *plan = make_namespaces(config, error) < 0 ? NULL : receive_plan(error);
+    if (!plan)
+        return -1;
+    if (sethostname(plan->hostname, strlen(plan->hostname)) < 0)
+        return fail_errno(error, "cannot set the hostname %s", plan->hostname);
+    gid_t last_group = config->single_id ? 0 : config->id_count - 1;
+    if ((!config->host_network && netns_allow_users(last_group, error) < 0) ||
+        mounts_build(plan, error) < 0 || leave_host(&config->limits.door, error) < 0 ||
+        (config->scope_sockets && lockdown_scope_sockets(error) < 0))
+        return -1;
+    /* No command may trace init or reach its descriptors through /proc. This comes last, since the
+     * supervisor needs that way to write the id map, and a change of ids resets it. */
+    if (prctl(PR_SET_DUMPABLE, 0) < 0 || prctl(PR_SET_NAME, "hutch-init") < 0)
+        return fail_errno(error, "cannot shield init");
+    return 0;
+}
+
+int main(void)
+{
+    if (getpid() != 1) {
+        notice("hutch-init is a part of hutch, and is not run by hand");
+        return EXIT_HUTCH_ERROR;
+    }
+    static struct init_config config;
+    struct failure_message failure = {.header.type = MESSAGE_FAILED};
+    if (set_up(&config, &failure.error) == 0)
+        init_serve(&config, &failure.error);
+    send_with_fds(INIT_CHANNEL, &failure, sizeof(failure), NULL, 0);
+    _exit(EXIT_HUTCH_ERROR);
+}
