@@ -145,6 +145,9 @@ int close_other_fds(const int *keep, size_t count);
 void reset_signals(void);
 /* A wait status as a shell reports it: the exit code, or 128 plus the signal. */
 int exit_code_of(int wait_status);
+/* Like vfork(2), with extra CLONE_* flags: returns once the child has left `start`, by exec or with
+ * an exit status. `pidfd` may be NULL. */
+pid_t spawn_sharing_memory(int (*start)(void *), void *argument, int flags, int *pidfd);
 /* Waits for a child and returns its exit_code_of. */
 int wait_for_child(pid_t pid);
 int pidfd_of(pid_t pid);

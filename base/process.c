@@ -3,7 +3,9 @@
 
 #include <errno.h>
 #include <limits.h>
+#include <sched.h>
 #include <signal.h>
+#include <stdalign.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
@@ -56,6 +58,13 @@ void reset_signals(void)
 int exit_code_of(int wait_status)
 {
     return WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
+}
+
+pid_t spawn_sharing_memory(int (*start)(void *), void *argument, int flags, int *pidfd)
+{
+    alignas(16) char stack[32 * KIB];
+    flags |= CLONE_VM | CLONE_VFORK | SIGCHLD | (pidfd ? CLONE_PIDFD : 0);
+    return clone(start, stack + sizeof(stack), flags, argument, pidfd);
 }
 
 int wait_for_child(pid_t pid)

@@ -7,7 +7,6 @@
 #include <linux/mount.h>
 #include <linux/sched.h>
 #include <signal.h>
-#include <stdalign.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -38,11 +37,8 @@ pid_t door_spawn(const struct door *door, int flags, int *pidfd, int (*start)(vo
                  void *argument)
 {
     /* libc can start a child on a stack of its own only with clone, which knows no cgroups. */
-    if (door->fds[0] < 0) {
-        alignas(16) char stack[64 * KIB];
-        return clone(start, stack + sizeof(stack),
-                     flags | CLONE_VM | CLONE_VFORK | CLONE_PIDFD | SIGCHLD, argument, pidfd);
-    }
+    if (door->fds[0] < 0)
+        return spawn_sharing_memory(start, argument, flags, pidfd);
     pid_t pid = door_clone(door, (uint64_t)flags, pidfd);
     if (pid == 0)
         _exit(start(argument));

@@ -106,7 +106,8 @@ static int run_run(const struct arguments *arguments, struct error *error)
         strings_add(&creation.argv, "-c");
         strings_add(&creation.argv, "command -v bash >/dev/null && exec bash; exec sh");
     }
-    struct foreground foreground = {supervisor_start(&creation.store, &creation.record, error)};
+    struct foreground foreground = {
+        supervisor_start(&creation.store, &creation.record, false, error)};
     if (!foreground.supervisor)
         return -1;
     if (launch(&foreground, &creation.argv, error) < 0) {

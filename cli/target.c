@@ -9,6 +9,7 @@ int open_store(struct store *store, struct error *error)
     if (store_open(store, error) < 0)
         return -1;
     records_sweep(store);
+    records_sweep_spent(store);
     store_sweep(store);
     return 0;
 }

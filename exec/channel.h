@@ -16,7 +16,7 @@
 struct init_config {
     uint32_t id_count; /* users and groups have numbers below this */
     bool single_id;
-    bool host_network, scope_sockets;
+    bool scope_sockets;
     struct command_limits limits;
     struct lockdown lockdown;
 };
@@ -24,10 +24,10 @@ struct init_config {
 enum message_type {
     /* To init. */
     MESSAGE_PLAN = 1, /* during set-up; descriptor: a memfd that says what to mount */
+    MESSAGE_NETWORK,  /* during set-up; descriptor: a socket in the network namespace */
     MESSAGE_SPAWN,    /* descriptors: enum spawn_fd */
     MESSAGE_PROBE,    /* is the terminal of child `id` being waited on? */
     /* From init. */
-    MESSAGE_NETWORK, /* during set-up; descriptor: a netlink socket */
     MESSAGE_READY,   /* descriptors: /proc and /dev/pts */
     MESSAGE_FAILED,  /* during set-up; a struct error follows in the same packet */
     MESSAGE_STARTED, /* value: the pid inside */

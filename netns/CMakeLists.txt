@@ -1,6 +1,6 @@
-add_library(netns STATIC link.c)
+add_library(netns STATIC create.c)
 target_link_libraries(netns PUBLIC base PkgConfig::MNL)
 
 # Apart, so that the static init can link it.
-add_library(netns_inside STATIC inside.c)
-target_link_libraries(netns_inside PUBLIC base)
+add_library(netns_join STATIC join.c)
+target_link_libraries(netns_join PUBLIC base)

@@ -3,15 +3,14 @@
 
 #include "base/base.h"
 
-/* ---- inside.c: run by init, in its new network namespace ---- */
+/* ---- create.c: run by the supervisor ---- */
 
-/* A netlink socket, through which the supervisor configures the namespace from outside. */
-int netns_open_control(struct error *error);
-/* Lets groups 0 to `last_group` ping, and every user listen on low ports, as in Docker. Needs the
- * id map to be written. */
-int netns_allow_users(gid_t last_group, struct error *error);
+/* Makes a network namespace, with loopback up, that belongs to the user namespace of the process
+ * `owner` (a pidfd). Returns a netlink socket in it, which keeps it alive. */
+int netns_create(int owner, struct error *error);
 
-/* ---- link.c: run by the supervisor ---- */
+/* ---- join.c: run by init, once its id map is written ---- */
 
-/* Takes `control`. */
-int netns_raise_loopback(int control, struct error *error);
+/* Enters the namespace of that socket. As in Docker, groups 0 to `last_group` may ping there, and
+ * every user may listen on low ports. */
+int netns_join(int socket, gid_t last_group, struct error *error);

@@ -8,8 +8,11 @@ else()
   target_link_libraries(policies_enter PUBLIC base ${CAP_STATIC})
 endif()
 
+# Static where there is such a library: only a user's profile needs it, and every start would load it.
+find_library(SECCOMP_LIBRARY NAMES libseccomp.a seccomp HINTS ${SECCOMP_LIBRARY_DIRS} REQUIRED)
+include_directories(${SECCOMP_INCLUDE_DIRS})
 add_library(policies_assembler STATIC seccomp/assemble.c seccomp/numbers.c seccomp/rules.c)
-target_link_libraries(policies_assembler PUBLIC base_json PkgConfig::SECCOMP)
+target_link_libraries(policies_assembler PUBLIC base_json ${SECCOMP_LIBRARY})
 
 add_executable(generate_filters seccomp/generate.c)
 target_link_libraries(generate_filters PRIVATE policies_assembler)

@@ -43,8 +43,10 @@ struct host_files {
     struct buffer hosts, resolver;
 };
 
-int mount_system(const struct mount_plan *plan, const struct host_files *host, int root,
-                 struct error *error);
+int mount_proc_and_dev(const struct mount_plan *plan, const struct host_files *host, int root,
+                       struct error *error);
+
+int mount_sys(const struct mount_plan *plan, int root, struct error *error);
 
 /* ---- mount_extras.c: the volumes, tmpfs and devices that the user asked for ---- */
 

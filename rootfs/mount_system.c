@@ -8,10 +8,22 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
 #define INERT (MS_NOSUID | MS_NODEV | MS_NOEXEC)
+
+/* In a user namespace, a new /proc or /sys must keep the way in which the host's records times. */
+static unsigned long atime_flags_of(const char *path)
+{
+    struct statvfs host = {.f_flag = ST_RELATIME};
+    statvfs(path, &host);
+    unsigned long flags = host.f_flag & ST_NODIRATIME ? MS_NODIRATIME : 0;
+    if (host.f_flag & ST_NOATIME)
+        return flags | MS_NOATIME;
+    return flags | (host.f_flag & ST_RELATIME ? 0 : MS_STRICTATIME);
+}
 
 static int mount_dev_nodes(int root, struct error *error)
 {
@@ -104,10 +116,11 @@ static int mount_dev(const struct mount_plan *plan, const struct host_files *hos
     return mount_new(root, "/dev/shm", "tmpfs", MS_NOSUID | MS_NODEV, options, error);
 }
 
-static int mount_sys(const struct mount_plan *plan, int root, struct error *error)
+static int mount_sysfs(const struct mount_plan *plan, int root, struct error *error)
 {
     if (!plan->host_network)
-        return mount_new(root, "/sys", "sysfs", INERT | MS_RDONLY, NULL, error);
+        return mount_new(root, "/sys", "sysfs", INERT | MS_RDONLY | atime_flags_of("/sys"), NULL,
+                         error);
 
     /* Only the owner of a network namespace may mount a sysfs for it. The host's comes with other
      * filesystems beneath it, which are none of the sandbox's business. */
@@ -150,16 +163,21 @@ static int guard_from_host_root(int root, struct error *error)
     return 0;
 }
 
-int mount_system(const struct mount_plan *plan, const struct host_files *host, int root,
-                 struct error *error)
+int mount_proc_and_dev(const struct mount_plan *plan, const struct host_files *host, int root,
+                       struct error *error)
 {
-    if (mount_new(root, "/proc", "proc", INERT, NULL, error) < 0) {
+    if (mount_new(root, "/proc", "proc", INERT | atime_flags_of("/proc"), NULL, error) < 0) {
         if (error->code != EPERM)
             return -1;
         return fail_hint(error, "if hutch runs in a container, that masks parts of /proc: add "
                                 "--security-opt systempaths=unconfined");
     }
-    if (mount_sys(plan, root, error) < 0 || mount_dev(plan, host, root, error) < 0)
+    return mount_dev(plan, host, root, error);
+}
+
+int mount_sys(const struct mount_plan *plan, int root, struct error *error)
+{
+    if (mount_sysfs(plan, root, error) < 0)
         return -1;
     return plan->store->ids.root_uid == 0 ? guard_from_host_root(root, error) : 0;
 }

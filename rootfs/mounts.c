@@ -61,7 +61,9 @@ static int mount_root(const struct mount_plan *plan, int folder, const int *lowe
     return open_folder(folder, SANDBOX_UPPER, error);
 }
 
-int mounts_build(const struct mount_plan *plan, struct error *error)
+int mounts_build(const struct mount_plan *plan,
+                 int (*join_network)(const struct mount_plan *, struct error *),
+                 struct error *error)
 {
     const struct mounts_spec *spec = plan->spec;
     bool is_host_image = plan->layers->count == 0;
@@ -91,8 +93,8 @@ int mounts_build(const struct mount_plan *plan, struct error *error)
         return -1;
     int root = mount_root(plan, folder, lowers, lower_count, error);
     if (root < 0 || (is_host_image && host_image_mount(plan->store, root, error) < 0) ||
-        mount_system(plan, &host, root, error) < 0 ||
-        mount_extras(plan, trees, folder, root, error) < 0)
+        mount_proc_and_dev(plan, &host, root, error) < 0 || join_network(plan, error) < 0 ||
+        mount_sys(plan, root, error) < 0 || mount_extras(plan, trees, folder, root, error) < 0)
         return -1;
 
     /* Read-only comes last, since mount points and the working directory have to be made. */

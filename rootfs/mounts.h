@@ -73,8 +73,11 @@ void mount_plan_pack(const struct mount_plan *plan, struct buffer *packed);
 /* The result is never freed. */
 const struct mount_plan *mount_plan_unpack(const struct buffer *packed);
 /* Init, in its new namespaces: becomes their root, builds the tree, and makes it the
- * working directory, ready for pivot_root. */
-int mounts_build(const struct mount_plan *plan, struct error *error);
+ * working directory, ready for pivot_root. It calls `join_network` as late as it can, which is just
+ * before /sys is mounted, since that shows the namespace of whoever mounts it. */
+int mounts_build(const struct mount_plan *plan,
+                 int (*join_network)(const struct mount_plan *, struct error *),
+                 struct error *error);
 void mounts_release(struct mount_plan *plan);
 
 /* The names of the writable layers in the sandbox's folder. */

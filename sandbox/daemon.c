@@ -88,7 +88,7 @@ static int run_daemon(const struct store *store, struct record *record, int owne
     if (setsid() < 0 || chdir("/") < 0 || close_other_fds(kept, COUNT(kept)) < 0)
         error_set_errno(&error, "cannot detach the supervisor");
     else
-        daemon.supervisor = supervisor_start(store, record, &error);
+        daemon.supervisor = supervisor_start(store, record, owner >= 0, &error);
 
     if (daemon.supervisor &&
         (stop_on_signals(&daemon, &error) < 0 ||

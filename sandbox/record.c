@@ -183,6 +183,7 @@ int record_create(const struct store *store, const struct spec *spec, const stru
         return -1;
     AUTO_CLOSE int hold = hold_image(store, spec->image, &image, error);
 
+    record->is_new = true;
     record->json = cJSON_CreateObject();
     cJSON_AddNumberToObject(record->json, "format", RECORD_FORMAT);
     cJSON_AddNumberToObject(record->json, "created", (double)time(NULL));
@@ -247,6 +248,16 @@ int record_mark_stopped(const struct record *record, const char *reason, struct 
     return 0;
 }
 
+int record_mark_running(const struct record *record, struct error *error)
+{
+    /* Its last supervisor may have died since anyone swept. */
+    if (record_mark_stopped(record, "supervisor_died", error) < 0)
+        return -1;
+    if (unlinkat(record->folder, SANDBOX_STOPPED, 0) < 0)
+        return fail_errno(error, "cannot remove %s/" SANDBOX_STOPPED, record->path);
+    return 0;
+}
+
 const char *record_state(const struct record *record)
 {
     if (has(record, SANDBOX_STOPPED))
@@ -297,7 +308,10 @@ void records_sweep(const struct store *store)
     AUTO_DIR DIR *dir = open_dir(store->fd, STORE_SANDBOXES);
     for (struct dirent *entry; dir && (entry = next_entry(dir));)
         sweep_one(store, entry->d_name);
+}
 
+void records_sweep_spent(const struct store *store)
+{
     AUTO_DIR DIR *spent = open_dir(store->fd, STORE_SPENT);
     for (struct dirent *entry; spent && (entry = next_entry(spent));) {
         AUTO_CLOSE int lock = openat(dirfd(spent), entry->d_name, O_RDONLY | O_CLOEXEC);

@@ -17,6 +17,7 @@ struct record {
     char *name;
     char *path; /* of the folder; absolute */
     int folder;
+    bool is_new; /* made by this process, and not yet run */
     cJSON *json; /* SANDBOX_RECORD: "options" (for spec_parse), "layers", "command", ... */
 };
 
@@ -40,6 +41,8 @@ int record_discard(const struct store *store, const struct record *record,
                    const struct strings *writable_layers, struct error *error);
 /* Needs the lock. Removes all that belongs to a running sandbox, and notes why it ended. */
 int record_mark_stopped(const struct record *record, const char *reason, struct error *error);
+/* Needs the lock. Readies a sandbox that has run before. */
+int record_mark_running(const struct record *record, struct error *error);
 /* "running", "paused" or "stopped" */
 const char *record_state(const struct record *record);
 /* What `inspect` says of any sandbox, running or not. */
@@ -48,6 +51,8 @@ cJSON *record_describe(const struct record *record);
 int records_list(const struct store *store, struct strings *names, struct error *error);
 /* Clears what dead supervisors left. */
 void records_sweep(const struct store *store);
+/* Clears what record_discard left. */
+void records_sweep_spent(const struct store *store);
 
 /* ---- events.c ---- */
 
@@ -58,9 +63,9 @@ int events_read(int folder, uint64_t tail, struct strings *lines, struct error *
 
 struct supervisor;
 
-/* Takes the record, which must be locked, even when it fails. */
+/* Takes the record, which must be locked, even when it fails. A private sandbox has no socket. */
 struct supervisor *supervisor_start(const struct store *store, struct record *record,
-                                    struct error *error);
+                                    bool is_private, struct error *error);
 struct channel *supervisor_channel(struct supervisor *supervisor);
 /* Starts a command in the foreground, on three descriptors that hutch made. The sandbox ends with
  * it. `term` is NULL unless stdout is a terminal. */
@@ -77,7 +82,7 @@ void supervisor_abort(struct supervisor *supervisor);
 
 /* Starts a supervisor in the background for a locked record, and returns once it serves. The lock
  * goes with it. `owner` is -1, or a socket that becomes a client: then the record's command is not
- * started, and the sandbox stops when that client leaves. */
+ * started, no other client is served, and the sandbox stops when that one leaves. */
 int sandbox_start_detached(const struct store *store, struct record *record, int owner,
                            struct error *error);
 

@@ -66,9 +66,8 @@ static int send_config(struct supervisor *supervisor, int channel, struct error 
     AUTO_FREE struct init_config *config = xcalloc(1, sizeof(*config));
     config->id_count = ID_COUNT;
     config->single_id = supervisor->store->ids.mode == IDS_SINGLE;
-    config->host_network = supervisor->spec.network == NET_HOST;
     config->scope_sockets = supervisor->sockets_scoped =
-        config->host_network && lockdown_can_scope_sockets();
+        supervisor->spec.network == NET_HOST && lockdown_can_scope_sockets();
     config->limits = *resources_command_limits(supervisor->resources);
     struct lockdown_needs needs = {config->single_id, config->limits.lock_affinity};
     if (lockdown_prepare(&supervisor->spec.lockdown, &needs, &config->lockdown, error) < 0)
@@ -117,28 +116,31 @@ static int send_plan(const struct supervisor *supervisor, const struct mount_pla
     return 0;
 }
 
+static int send_network(const struct supervisor *supervisor, int channel, struct error *error)
+{
+    AUTO_CLOSE int socket = netns_create(supervisor->init_pidfd, error);
+    if (socket < 0)
+        return -1;
+    struct message message = {.type = MESSAGE_NETWORK};
+    if (send_with_fds(channel, &message, sizeof(message), &socket, 1) < 0)
+        return fail_errno(error, "cannot send init its network");
+    return 0;
+}
+
 static int guide_init(struct supervisor *supervisor, const struct mount_plan *plan, int channel,
                       struct error *error)
 {
-    if (send_plan(supervisor, plan, channel, error) < 0) {
-        /* If init has given up, its reason is the cause of ours. */
-        struct pollfd ended = {channel, POLLRDHUP};
-        if (poll(&ended, 1, 0) > 0)
-            channel_expect(channel, MESSAGE_READY, NULL, 0, error);
-        return -1;
+    if (send_plan(supervisor, plan, channel, error) == 0 &&
+        (plan->host_network || send_network(supervisor, channel, error) == 0)) {
+        /* These cost nothing now, while init is busy. */
+        records_sweep(supervisor->store);
+        store_sweep(supervisor->store);
+        return supervisor->is_private ? 0 : server_listen(supervisor, error);
     }
-    /* These cost nothing now, while init is busy. */
-    if (server_listen(supervisor, error) < 0)
-        return -1;
-    records_sweep(supervisor->store);
-    store_sweep(supervisor->store);
-
-    int control;
-    if (plan->host_network)
-        return 0;
-    return channel_expect(channel, MESSAGE_NETWORK, &control, 1, error) < 0
-               ? -1
-               : netns_raise_loopback(control, error);
+    /* If init has given up, its reason is the cause of ours. */
+    if (poll(&(struct pollfd){channel, POLLIN}, 1, 0) > 0)
+        channel_expect(channel, MESSAGE_READY, NULL, 0, error);
+    return -1;
 }
 
 static int start_and_connect(struct supervisor *supervisor, struct error *error)

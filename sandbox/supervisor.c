@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define STOP_POLL_INTERVAL 0.005
@@ -80,21 +81,22 @@ static void tune_process(void)
 }
 
 struct supervisor *supervisor_start(const struct store *store, struct record *record,
-                                    struct error *error)
+                                    bool is_private, struct error *error)
 {
     struct supervisor *supervisor = xcalloc(1, sizeof(*supervisor));
     *supervisor = (struct supervisor){.store = store,
                                       .record = *record,
                                       .keep = json_bool(record->json, "keep", true),
+                                      .is_private = is_private,
                                       .started_at = monotonic_seconds(),
                                       .init_pidfd = -1};
     *record = (struct record){.folder = -1};
     TAILQ_INIT(&supervisor->sessions);
     record = &supervisor->record;
-    supervisor->is_new = unlinkat(record->folder, SANDBOX_STOPPED, 0) < 0;
 
     struct spec *spec = &supervisor->spec;
-    if (spec_parse(json_get(record->json, "options"), spec, error) < 0) {
+    if ((!record->is_new && record_mark_running(record, error) < 0) ||
+        spec_parse(json_get(record->json, "options"), spec, error) < 0) {
         supervisor_abort(supervisor);
         return NULL;
     }
@@ -245,6 +247,13 @@ static void wait_for_init(struct supervisor *supervisor)
     supervisor->init_pid = 0;
 }
 
+static bool is_in_first_pid_namespace(void)
+{
+    /* The kernel's PROC_PID_INIT_INO. */
+    struct stat status;
+    return stat("/proc/self/ns/pid", &status) == 0 && status.st_ino == 0xEFFFFFFCU;
+}
+
 static void tear_down(struct supervisor *supervisor)
 {
     struct record *record = &supervisor->record;
@@ -276,7 +285,10 @@ static void tear_down(struct supervisor *supervisor)
              ? record_mark_stopped(record, supervisor->stop_reason, &error)
              : record_discard(supervisor->store, record, &supervisor->writable_layers, &error)) < 0)
         error_report(&error);
-    wait_for_init(supervisor);
+    /* What init has left to do is the kernel's own unmounting. The machine's first process reaps it
+     * then; that of a container may never, so there it is waited for. */
+    if (!is_in_first_pid_namespace())
+        wait_for_init(supervisor);
     /* Only now may a client learn that it is over, since its next step may need the lock. */
     record_close(record);
     server_close(supervisor);
@@ -299,6 +311,8 @@ static void free_supervisor(struct supervisor *supervisor)
 
 int supervisor_serve(struct supervisor *supervisor, struct error *explanation)
 {
+    /* The command is on its way by now, so this holds nobody up. */
+    records_sweep_spent(supervisor->store);
     while (!supervisor->is_over)
         loop_step();
     *explanation = (struct error){0};
@@ -311,7 +325,7 @@ int supervisor_serve(struct supervisor *supervisor, struct error *explanation)
 void supervisor_abort(struct supervisor *supervisor)
 {
     /* A sandbox that never ran holds nothing of the user's. */
-    supervisor->keep &= !supervisor->is_new;
+    supervisor->keep &= !supervisor->record.is_new;
     supervisor->stop_reason = "start_failed";
     tear_down(supervisor);
     free_supervisor(supervisor);

@@ -29,7 +29,8 @@ struct supervisor {
     struct strings env; /* what every command starts with */
     struct strings writable_layers;
     char *hostname;
-    bool keep, is_new;
+    bool keep;
+    bool is_private; /* it has no socket, and serves only the client that woke it */
     double started_at;
 
     struct resources *resources;

@@ -1,8 +1,8 @@
 /* hutch-init: pid 1 of a sandbox. It holds every capability of the sandbox's user namespace and
  * none outside. This file is its set-up, which ends before any command exists.
  *
- * It is born in new user, pid and mount namespaces, with the caller's ids. It makes the other
- * namespaces, which is slow, while the supervisor writes its id map and its folders. */
+ * It is born in new user, pid and mount namespaces, with the caller's ids. The supervisor
+ * (sandbox/start.c) works beside it, and sends its plan and its network when they are ready. */
 #include "exec/init/init.h"
 #include "netns/netns.h"
 #include "rootfs/mounts.h"
@@ -15,36 +15,36 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-static int make_namespaces(const struct init_config *config, struct error *error)
+/* Returns the one descriptor of the supervisor's next message. */
+static int receive(enum message_type type, struct error *error)
 {
-    /* The cgroup namespace's root is the cgroup that this process was born in. */
-    int namespaces = CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP;
-    if (unshare(namespaces | (config->host_network ? 0 : CLONE_NEWNET)) < 0)
-        return fail_errno(error, "cannot make the sandbox's namespaces");
-    if (door_seal(&config->limits.door, error) < 0)
-        return -1;
-    if (config->host_network)
-        return 0;
-    AUTO_CLOSE int control = netns_open_control(error);
-    if (control < 0)
-        return -1;
-    init_tell((struct message){MESSAGE_NETWORK}, &control, 1);
-    return 0;
+    struct message message = {0};
+    int fds[MAX_PASSED_FDS];
+    size_t count;
+    receive_with_fds(INIT_CHANNEL, &message, sizeof(message), fds, &count);
+    return message.type == type && count == 1 ? fds[0] : fail(error, "the supervisor went away");
 }
 
 /* It arrives once the id map is written. */
 static const struct mount_plan *receive_plan(struct error *error)
 {
-    struct message message;
-    int fds[MAX_PASSED_FDS];
-    size_t count;
+    AUTO_CLOSE int file = receive(MESSAGE_PLAN, error);
     AUTO_BUFFER struct buffer packed = {0};
-    if (receive_with_fds(INIT_CHANNEL, &message, sizeof(message), fds, &count) <= 0 || count != 1 ||
-        lseek(fds[0], 0, SEEK_SET) < 0 || buffer_read_all(&packed, fds[0]) < 0) {
-        error_set(error, "failed", 0, "init got no plan for its mounts");
+    if (file < 0)
         return NULL;
-    }
-    return mount_plan_unpack(&packed);
+    if (lseek(file, 0, SEEK_SET) == 0 && buffer_read_all(&packed, file) == 0)
+        return mount_plan_unpack(&packed);
+    error_set_errno(error, "cannot read the plan of the mounts");
+    return NULL;
+}
+
+static int join_network(const struct mount_plan *plan, struct error *error)
+{
+    if (plan->host_network)
+        return 0;
+    AUTO_CLOSE int socket = receive(MESSAGE_NETWORK, error);
+    gid_t last_group = plan->store->ids.mode == IDS_SINGLE ? 0 : ID_COUNT - 1;
+    return socket < 0 ? -1 : netns_join(socket, last_group, error);
 }
 
 /* The working directory is the new root. Afterwards nothing of the host's is in reach. */
@@ -64,14 +64,17 @@ static int set_up(struct init_config *config, struct error *error)
     if (read(INIT_CHANNEL, config, sizeof(*config)) <
         (ssize_t)offsetof(struct init_config, lockdown.code))
         return fail(error, "init got no configuration");
-    const struct mount_plan *plan = make_namespaces(config, error) < 0 ? NULL : receive_plan(error);
+    /* The cgroup namespace's root is the cgroup that this process was born in. */
+    if (unshare(CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP) < 0)
+        return fail_errno(error, "cannot make the sandbox's namespaces");
+    const struct mount_plan *plan =
+        door_seal(&config->limits.door, error) < 0 ? NULL : receive_plan(error);
     if (!plan)
         return -1;
     if (sethostname(plan->hostname, strlen(plan->hostname)) < 0)
         return fail_errno(error, "cannot set the hostname %s", plan->hostname);
-    gid_t last_group = config->single_id ? 0 : config->id_count - 1;
-    if ((!config->host_network && netns_allow_users(last_group, error) < 0) ||
-        mounts_build(plan, error) < 0 || leave_host(&config->limits.door, error) < 0 ||
+    if (mounts_build(plan, join_network, error) < 0 ||
+        leave_host(&config->limits.door, error) < 0 ||
         (config->scope_sockets && lockdown_scope_sockets(error) < 0))
         return -1;
     /* No command may trace init or reach its descriptors through /proc. This comes last, since the
