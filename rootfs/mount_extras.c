@@ -17,7 +17,8 @@
 
 /* A source had its links resolved when the sandbox was made. One on its path now could be the work
  * of a sandbox that has a folder above it as a volume. */
-static int detach_volume(const struct volume *volume, struct error *error)
+static int detach_volume(const struct mount_plan *plan, const struct volume *volume,
+                         struct error *error)
 {
     AUTO_CLOSE int source = open_resolved(AT_FDCWD, volume->source, O_PATH, 0, RESOLVE_NO_SYMLINKS);
     if (source < 0 && errno == ELOOP)
@@ -25,7 +26,8 @@ static int detach_volume(const struct volume *volume, struct error *error)
                     volume->source);
     if (source < 0)
         return fail_errno(error, "cannot use the volume %s", volume->source);
-    uint64_t attributes = MOUNT_ATTR_NODEV | (volume->mode == VOLUME_RW ? 0 : MOUNT_ATTR_RDONLY);
+    bool writable = volume->mode == VOLUME_RW && !is_own_file(plan, volume->source);
+    uint64_t attributes = MOUNT_ATTR_NODEV | (writable ? 0 : MOUNT_ATTR_RDONLY);
     int tree = detach_tree(source, "", attributes, error);
     if (tree < 0)
         return fail_errno(error, "cannot mount the volume %s", volume->source);
@@ -35,18 +37,17 @@ static int detach_volume(const struct volume *volume, struct error *error)
 int mounts_detach(struct mount_plan *plan, struct error *error)
 {
     const struct store *store = plan->store;
-    size_t length = strlen(store->path);
+    guards_find(plan);
     for (size_t i = 0; i < plan->spec->volume_count; i++) {
         const struct volume *volume = &plan->spec->volumes[i];
-        if (strncmp(volume->source, store->path, length) == 0 &&
-            strchr("/", volume->source[length]))
+        if (path_within(volume->source, store->path))
             return fail(error,
                         "the volume %s is part of hutch's store, which holds the control "
                         "sockets; keep the files elsewhere",
                         volume->source);
         if (store->ids.mode != IDS_SHIFTED)
             continue;
-        int tree = detach_volume(volume, error);
+        int tree = detach_volume(plan, volume, error);
         if (tree < 0)
             return -1;
         plan->idmapped[plan->idmapped_count++] = tree;
@@ -58,14 +59,16 @@ void mounts_release(struct mount_plan *plan)
 {
     while (plan->idmapped_count > 0)
         close_fd(&plan->idmapped[--plan->idmapped_count]);
+    strings_free(&plan->pinned);
+    strings_free(&plan->own_files);
 }
 
 int detach_extras(const struct mount_plan *plan, int *trees, struct error *error)
 {
     const struct mounts_spec *spec = plan->spec;
     for (size_t i = 0; i < spec->volume_count; i++) {
-        trees[i] =
-            i < plan->idmapped_count ? plan->idmapped[i] : detach_volume(&spec->volumes[i], error);
+        trees[i] = i < plan->idmapped_count ? plan->idmapped[i]
+                                            : detach_volume(plan, &spec->volumes[i], error);
         if (trees[i] < 0)
             return -1;
     }
@@ -110,16 +113,19 @@ static int mount_volume(const struct mount_plan *plan, size_t index, int tree, i
                         struct error *error)
 {
     const struct volume *volume = &plan->spec->volumes[index];
-    if (attach_tree(tree, root, volume->target, error) < 0)
+    if (attach_tree(tree, root, volume->target, error) < 0 ||
+        (volume->mode == VOLUME_RW && guard_volume(plan, volume, tree, error) < 0))
         return -1;
     if (volume->mode == VOLUME_OVERLAY) {
         char upper[32];
         snprintf(upper, sizeof(upper), SANDBOX_VOLUME_UPPER, index);
         if (mount_overlay(tree, &tree, 1, folder, upper, plan->throwaway, error) < 0)
-            return fail_hint(error,
-                             "the overlay volume %s must be a folder with no mount beneath "
-                             "it, on a local filesystem",
-                             volume->source);
+            return fail_hint(
+                error,
+                "the overlay volume %s must be a folder with no mount beneath "
+                "it, on a local filesystem%s",
+                volume->source,
+                plan->idmapped_count > 0 ? ", and for root it needs Linux 5.19 or later" : "");
     }
     return cover_store(plan->store, root, volume->source, volume->target, error);
 }

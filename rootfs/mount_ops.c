@@ -103,18 +103,21 @@ int detach_tree(int dir, const char *path, uint64_t attributes, struct error *er
     return take_fd(&tree);
 }
 
+static int move_tree(int tree, int target, const char *path, struct error *error)
+{
+    if (syscall(SYS_move_mount, tree, "", target, "",
+                MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH) < 0)
+        return fail_errno(error, "cannot mount at %s", path);
+    return 0;
+}
+
 int attach_tree(int tree, int root, const char *path, struct error *error)
 {
     struct stat source;
     if (fstat(tree, &source) < 0)
         return fail_errno(error, "cannot mount at %s", path);
     AUTO_CLOSE int target = open_target(root, path, S_ISDIR(source.st_mode), error);
-    if (target < 0)
-        return -1;
-    if (syscall(SYS_move_mount, tree, "", target, "",
-                MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH) < 0)
-        return fail_errno(error, "cannot mount at %s", path);
-    return 0;
+    return target < 0 ? -1 : move_tree(tree, target, path, error);
 }
 
 int bind_tree(int dir, const char *source, uint64_t attributes, int root, const char *path,
@@ -122,6 +125,15 @@ int bind_tree(int dir, const char *source, uint64_t attributes, int root, const 
 {
     AUTO_CLOSE int tree = detach_tree(dir, source, attributes, error);
     return tree < 0 ? -1 : attach_tree(tree, root, path, error);
+}
+
+int bind_onto_itself(int dir, const char *path, uint64_t attributes, struct error *error)
+{
+    AUTO_CLOSE int place = open_resolved(dir, path, O_PATH | O_NOFOLLOW, 0, RESOLVE_NO_SYMLINKS);
+    AUTO_CLOSE int tree = place < 0 ? -1 : detach_tree(place, "", attributes, error);
+    if (tree < 0)
+        return fail_errno(error, "cannot mount %s", path);
+    return move_tree(tree, place, path, error);
 }
 
 int idmap_tree(int tree, int user_namespace)
@@ -149,10 +161,10 @@ int cover_folder(int root, const char *path, struct error *error)
 int cover_store(const struct store *store, int root, const char *source, const char *target,
                 struct error *error)
 {
-    size_t length = strcmp(source, "/") == 0 ? 0 : strlen(source);
-    if (strncmp(store->path, source, length) != 0 || store->path[length] != '/')
+    const char *rest = path_within(store->path, source);
+    if (!rest)
         return 0;
-    AUTO_FREE char *inside = xasprintf("%s%s", target, store->path + length);
+    AUTO_FREE char *inside = xasprintf("%s/%s", target, rest);
     return cover_folder(root, inside, error);
 }
 

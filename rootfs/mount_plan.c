@@ -27,6 +27,13 @@ static char *carry_text(struct codec *codec, const char *text)
     return text ? carry(codec, text, strlen(codec->out ? text : codec->next) + 1) : NULL;
 }
 
+static void carry_items(struct codec *codec, struct strings *list)
+{
+    list->items = carry(codec, list->items, list->count * sizeof(char *));
+    for (size_t i = 0; i < list->count; i++)
+        list->items[i] = carry_text(codec, list->items[i]);
+}
+
 static struct mount_plan *carry_plan(struct codec *codec, const struct mount_plan *given)
 {
     struct mount_plan *plan = carry(codec, given, sizeof(*plan));
@@ -37,12 +44,13 @@ static struct mount_plan *carry_plan(struct codec *codec, const struct mount_pla
     struct store *store = carry(codec, plan->store, sizeof(*store));
     plan->store = store;
     store->path = carry_text(codec, store->path);
+    store->location = carry_text(codec, store->location);
 
     struct strings *layers = carry(codec, plan->layers, sizeof(*layers));
     plan->layers = layers;
-    layers->items = carry(codec, layers->items, layers->count * sizeof(char *));
-    for (size_t i = 0; i < layers->count; i++)
-        layers->items[i] = carry_text(codec, layers->items[i]);
+    carry_items(codec, layers);
+    carry_items(codec, &plan->pinned);
+    carry_items(codec, &plan->own_files);
 
     struct mounts_spec *spec = carry(codec, plan->spec, sizeof(*spec));
     plan->spec = spec;

@@ -28,6 +28,8 @@ int detach_tree(int dir, const char *path, uint64_t attributes, struct error *er
 int attach_tree(int tree, int root, const char *path, struct error *error);
 int bind_tree(int dir, const char *source, uint64_t attributes, int root, const char *path,
               struct error *error);
+/* `path` is relative to `dir`. A link may be its last name, and is then itself what is mounted. */
+int bind_onto_itself(int dir, const char *path, uint64_t attributes, struct error *error);
 int idmap_tree(int tree, int user_namespace);
 int make_read_only(int mount);
 /* Hides a folder, if it exists, under an empty one. */
@@ -53,6 +55,16 @@ int mount_sys(const struct mount_plan *plan, int root, struct error *error);
 /* `trees` gets a detached mount for each volume, then for each device. */
 int detach_extras(const struct mount_plan *plan, int *trees, struct error *error);
 int mount_extras(const struct mount_plan *plan, const int *trees, int folder, int root,
+                 struct error *error);
+
+/* ---- mount_guard.c ---- */
+
+/* The rest of `path` after `folder`: "" if they are the same, and NULL if it lies elsewhere. */
+const char *path_within(const char *path, const char *folder);
+void guards_find(struct mount_plan *plan);
+bool is_own_file(const struct mount_plan *plan, const char *path);
+/* `tree` is the writable volume's mount, once it is attached. */
+int guard_volume(const struct mount_plan *plan, const struct volume *volume, int tree,
                  struct error *error);
 
 /* ---- host_image.c ---- */

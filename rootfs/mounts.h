@@ -61,11 +61,15 @@ struct mount_plan {
     bool throwaway;
     int idmapped[MAX_VOLUMES]; /* under IDS_SHIFTED, each volume as a detached mount */
     size_t idmapped_count;
+    /* Host paths that a writable volume must not rename, and those of them that it must not write.
+     * Both are empty if there is no such volume. */
+    struct strings pinned, own_files;
 };
 
 /* The steps of a start, in order. All but unpacking and building run in the supervisor. */
 
-/* Before init exists, so that it inherits them: detaches the volumes to idmap. */
+/* Before init exists, so that it inherits them: detaches the volumes to idmap. Also finds what to
+ * guard in volumes. */
 int mounts_detach(struct mount_plan *plan, struct error *error);
 /* Once the id map of `pid` is written: idmaps those volumes, and makes the writable layers. */
 int mounts_prepare(const struct mount_plan *plan, int folder, pid_t pid, struct error *error);

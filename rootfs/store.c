@@ -39,6 +39,8 @@ static int open_top_folder(struct store *store, struct stat *status, struct erro
     AUTO_FREE char *location = store_location(error);
     if (!location)
         return -1;
+    AUTO_FREE char *here = *location == '/' ? NULL : getcwd(NULL, 0);
+    store->location = here ? xasprintf("%s/%s", here, location) : xstrdup(location);
     store->path = realpath(location, NULL);
     if (!store->path && errno == ENOENT && make_directories(AT_FDCWD, location, 0700) == 0)
         store->path = realpath(location, NULL);
@@ -222,7 +224,8 @@ void store_close(struct store *store)
     if (store->path) /* so a zeroed store may be closed too */
         close_fd(&store->fd);
     free(store->path);
-    store->path = NULL;
+    free(store->location);
+    store->path = store->location = NULL;
 }
 
 int check_name(const char *what, const char *name, const char *also_allowed, struct error *error)

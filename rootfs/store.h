@@ -50,7 +50,8 @@ int id_map_choose(struct id_map *map, struct error *error);
 #define STORE_SPENT "spent"
 
 struct store {
-    char *path; /* absolute, with no symbolic link */
+    char *path;     /* absolute, with no symbolic link */
+    char *location; /* absolute, as the caller named it */
     int fd;
     struct id_map ids;
 };

@@ -121,6 +121,76 @@ def test_the_store_is_covered_in_a_volume_that_contains_it(each_hutch):
     assert "store" in refused.stderr
 
 
+def refusals(hutch, acts, *options, **more):
+    """The acts that fail, of some that are tried in one sandbox."""
+    script = "".join(f"{act} || echo '{act}'\n" for act in acts)
+    return sh(hutch, script, "--image", "host", "-w", "/v", *options, **more).stdout.splitlines()
+
+
+def test_the_way_to_the_store_cannot_be_moved(each_hutch):
+    project = each_hutch.folder({"a/b/file": "", "other/b/file": ""})
+    each_hutch.host("sh", "-ec", "ln -s a/b link; ln -s other/b link2", cwd=project)
+    store = each_hutch.with_empty_store()
+    store.env["HUTCH_HOME"] = "link/store"
+    guarded = ["mv a/b/store a/b/old", "mv a/b a/c", "mv a old", "rm link", "ln -sfn other link"]
+    free = ["mv other/b other/c", "mv other old2", "rm link2", "touch link/new", "mv a/b/file ."]
+    assert refusals(store, guarded + free, "-v", ".:/v", cwd=project) == guarded
+    assert (project / "a/b/new").stat().st_uid == each_hutch.uid
+    # For a hutch with another store, they are folders like any other.
+    assert refusals(each_hutch, guarded, "-v", f"{project}:/v") == []
+
+
+def test_a_mount_on_the_way_to_the_store_stays_in_view(hutch):
+    project = hutch.folder({"a/sub/hidden": ""})
+    script = 'mount -t tmpfs none a/sub; touch a/sub/seen; exec "$@"'
+    in_namespace = ["unshare", "--map-current-user", "--keep-caps", "--mount", "sh", "-ec", script]
+    run = [hutch.program, "run", "--image", "host", "-v", ".:/v", "ls", "/v/a/sub"]
+    done = hutch.host(*in_namespace, "-", *run, cwd=project, env={"HUTCH_HOME": "a/store"})
+    assert done.stdout == "seen\n"
+
+
+def test_hutchs_own_files_cannot_be_changed_through_a_volume(each_hutch):
+    project = each_hutch.folder()
+    each_hutch.host("cp", "-r", each_hutch.program.parent.parent, project / "venv")
+    inner = each_hutch.with_empty_store()
+    inner.program = project / "venv/bin/hutch"
+    guarded = [
+        "touch venv/bin/hutch",
+        "rm venv/bin/hutch",
+        "echo >>venv/libexec/hutch/hutch-diff",
+        "touch venv/share/hutch/new",
+        "mv venv/libexec/hutch venv/libexec/old",
+        "mv venv/share venv/old",
+        "mv venv old",
+    ]
+    free = ["touch venv/bin/python venv/share/new"]
+    assert refusals(inner, guarded + free, "-v", f"{project}:/v") == guarded
+    for source in ("bin/hutch", "libexec/hutch", "libexec/hutch/hutch-diff"):
+        options = ["-v", f"{project}/venv/{source}:/own"]
+        assert refusals(inner, ["touch /own"], *options) == ["touch /own"]
+        assert refusals(each_hutch, ["touch /own"], *options) == []
+    # For a hutch that is installed elsewhere, they are files like any other.
+    assert refusals(each_hutch, guarded, "-v", f"{project}:/v") == []
+
+
+@pytest.mark.parametrize("flags", ["noatime", "strictatime", "relatime,nodiratime"])
+def test_a_sandbox_starts_however_proc_and_sys_record_times(caller, flags):
+    hutch = caller("root", debian=False)
+    remount = f"for m in /proc /sys; do mount -o remount,bind,{flags} $m; done"
+    in_namespace = ["unshare", "--mount", "--propagation", "private", "sh", "-ec"]
+    run = [hutch.program, "run", "--image", "host", "cat", "/proc/self/mounts"]
+    mounts = hutch.host(*in_namespace, f'{remount}; exec "$@"', "-", *run).stdout.splitlines()
+    options = {line.split()[1]: line.split()[3].split(",") for line in mounts}
+    for path in ("/proc", "/sys"):
+        assert {o for o in options[path] if "atime" in o} == set(flags.split(",")) - {"strictatime"}
+
+
+def test_a_suggestion_names_every_near_choice_and_reads_well(hutch):
+    assert "did you mean rw or ro?" in sh(hutch, "true", "-v", ".:/x:r0", status=125).stderr
+    message = sh(hutch, "true", "--volme", ".:/x", status=125).stderr
+    assert "did you mean --volume? " in message
+
+
 def test_links_in_an_image_lead_no_mount_or_write_outside(each_hutch):
     outside = each_hutch.folder({"resolv.conf": "untouched"})
     volume = each_hutch.folder({"file": "in the volume"})
