@@ -41,6 +41,12 @@ static int start(struct request *request, const char *worker, struct worker_call
     if (request->fd_count != pipes)
         return fail_as(error, "invalid_params", "file.%s takes %s", worker,
                        pipes ? "one pipe: pass it with \"fds\": 1" : "no pipe");
+    const char *path = json_string(request->params, "path", "");
+    if (strcmp(path, "~") == 0 || starts_with(path, "~/"))
+        return fail_as(error, "invalid_params",
+                       "\"~\" is not expanded in a path; name the home folder, as in /root%.300s, "
+                       "or write ./%.300s if \"~\" is really its name",
+                       path + 1, path);
     AUTO_STRINGS struct strings argv = {0};
     strings_add(&argv, worker);
     if (add_options(request, &argv, error) < 0)

@@ -115,6 +115,33 @@ def test_magic_links_are_not_followed(box):
     assert refusal(box, "file.remove", path="/proc/self/cwd/a").kind == "bad_link"
 
 
+def test_no_worker_writes_to_proc(each_hutch):
+    box = each_hutch.start()
+    box.out("ln -s /proc/self/mem /tmp/link; printf sh >/proc/self/comm")
+    refusals = [
+        refusal(box, "file.write", path="/proc/self/mem", content="x", offset=4096),
+        refusal(box, "file.write", path="/tmp/link", content="x", offset=4096),
+        refusal(box, "file.write", path="/proc/self/comm", content="x"),
+        refusal(box, "file.edit", path="/proc/self/comm", old="hutch", new="x"),
+    ]
+    assert {(r.kind, "a file of /proc" in str(r)) for r in refusals} == {
+        ("permission_denied", True)
+    }
+    source = each_hutch.folder({"comm": "x"}) / "comm"
+    copied = each_hutch("cp", source, f"{box.name}:/proc/self/", status=125)
+    assert "a file of /proc" in copied.stderr
+
+
+def test_a_tilde_is_refused_unless_it_is_clearly_a_name(box, work):
+    for path in ("~", "~/notes"):
+        refused = refusal(box, "file.write", path=path, content="x")
+        assert (refused.kind, f"./{path}" in str(refused)) == ("invalid_params", True)
+    assert os.listdir(work) == []
+    for path in ("./~/notes", "~lock"):
+        box.call("file.write", path=path, content="x")
+        assert (work / path).read_text() == "x"
+
+
 def test_write_replaces_in_one_step_and_keeps_mode_and_attributes(box, work):
     box.call("file.write", path="a", content="old", mode="4750")
     os.setxattr(work / "a", "user.note", b"kept")

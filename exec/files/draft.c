@@ -4,9 +4,11 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <linux/magic.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/statfs.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
@@ -88,14 +90,21 @@ int draft_part(struct draft *draft, int folder, const char *name, off_t offset)
     return 0;
 }
 
+/* The only way in which a worker writes to a file that it did not make. */
 static int commit_in_place(struct draft *draft)
 {
     AUTO_CLOSE int file = open_resolved(draft->folder, draft->name,
                                         O_WRONLY | O_NONBLOCK | O_NOCTTY, 0, RESOLVE_NO_SYMLINKS);
     struct stat status;
+    struct statfs filesystem;
     off_t size = lseek(draft->fd, 0, SEEK_END);
-    if (file < 0 || size < 0 || fstat(file, &status) < 0)
+    if (file < 0 || size < 0 || fstat(file, &status) < 0 || fstatfs(file, &filesystem) < 0)
         return -1;
+    /* A worker has no seccomp filter, and /proc/self/mem is its own code. */
+    if (filesystem.f_type == PROC_SUPER_MAGIC) {
+        errno = ERRNO_PROCFS;
+        return -1;
+    }
     if (!S_ISREG(status.st_mode)) {
         errno = ENXIO;
         return -1;

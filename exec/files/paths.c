@@ -92,6 +92,7 @@ void error_set_path(struct error *error, const char *verb, const char *path)
     } reasons[] = {
         {ELOOP, "bad_link", "it leads through a loop of links, or a magic link of /proc"},
         {ENXIO, "not_regular", "it is not a regular file"},
+        {ERRNO_PROCFS, "permission_denied", "it is a file of /proc; use a command instead"},
         {EXDEV, "mount_point", "it is a mount point"},
         {EBUSY, "mount_point", "it is a mount point"},
         {ENAMETOOLONG, "too_large", "the path is over 4095 bytes, or a name in it is over 255"},

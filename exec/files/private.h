@@ -47,6 +47,8 @@ int place_follow(const char *path, struct place *place);
 bool ends_with_slash(const char *path);
 bool is_dot_or_dots(const char *name);
 bool is_mount_point(int folder, const char *name);
+/* An errno that no call here gives, for a refused write to procfs. */
+#define ERRNO_PROCFS EMEDIUMTYPE
 /* Fills in "cannot VERB PATH: why" from errno. */
 void error_set_path(struct error *error, const char *verb, const char *path);
 #define fail_path(error, verb, path) (error_set_path(error, verb, path), -1)
