@@ -171,7 +171,7 @@ static const struct command subcommand_bootstrap = {
     .summary = "Make a Debian image",
     .details =
         "IMAGE is \"" IMAGE_DEFAULT "\" unless given, and replaces any image of that name. It "
-        "has apt, ca-certificates,\ncurl, git, python3, pip, procps and sudo, verified with "
+        "has apt, ca-certificates,\ncurl, git, python3, pip, venv, procps and sudo, verified with "
         "Debian's keyring.",
     .examples = "hutch image bootstrap\n"
                 "hutch image bootstrap --include build-essential,cmake builder\n"

@@ -90,6 +90,7 @@ def test_the_default_image_has_its_tools_and_nothing_of_the_machine(each_hutch):
         test -s /etc/ssl/certs/ca-certificates.crt
         test -z "$(dpkg --audit)"
         pip config list | grep break-system-packages
+        python3 -m venv /tmp/v; test -x /tmp/v/bin/pip
         apt-get install --simulate make"""
     assert "Inst make" in each_hutch("run", "--", "sh", "-c", script).stdout
     [layer] = next(i["layers"] for i in each_hutch.json("image", "ls") if i["name"] == "debian")

@@ -14,7 +14,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define DEFAULT_PACKAGES "ca-certificates,curl,git,passwd,python3,python3-pip,procps,sudo"
+#define DEFAULT_PACKAGES \
+    "ca-certificates,curl,git,passwd,python3,python3-pip,python3-venv,procps,sudo"
 #define LOWER_AND_DIGITS "abcdefghijklmnopqrstuvwxyz0123456789"
 
 struct job {
