@@ -29,6 +29,8 @@ struct error {
 
 void error_set(struct error *error, const char *kind, int code, const char *format, ...) PRINTF(4);
 void error_append(struct error *error, const char *format, ...) PRINTF(2);
+/* Appends after a semicolon, or after a space if the text so far ends with a question. */
+void error_add_hint(struct error *error, const char *format, ...) PRINTF(2);
 void error_prepend(struct error *error, const char *format, ...) PRINTF(2);
 void error_set_errno(struct error *error, const char *format, ...) PRINTF(2);
 /* Makes an error that another process wrote safe to use. */
@@ -39,7 +41,7 @@ void error_sanitize(struct error *error);
 #define fail(error, ...) (error_set(error, "failed", 0, __VA_ARGS__), -1)
 #define fail_as(error, kind, ...) (error_set(error, kind, 0, __VA_ARGS__), -1)
 #define fail_errno(error, ...) (error_set_errno(error, __VA_ARGS__), -1)
-#define fail_hint(error, ...) (error_append(error, "; " __VA_ARGS__), -1)
+#define fail_hint(error, ...) (error_add_hint(error, __VA_ARGS__), -1)
 
 /* Prints "hutch: TEXT" to stderr, with control characters made harmless. */
 void notice(const char *format, ...) PRINTF(1);
@@ -228,8 +230,8 @@ int decode_base64(struct buffer *out, const char *text);
 void append_shell_word(struct buffer *out, const char *text);
 /* Appends words as a person would type them: quoted only where that is needed. */
 void append_command_line(struct buffer *out, const struct strings *words);
-/* The choice that `word` is most likely a typing mistake for, or NULL. */
-const char *closest_word(const char *word, const struct strings *choices);
+/* The choices that `word` is most likely a typing mistake for, as a new "A, B or C"; or NULL. */
+char *closest_words(const char *word, const struct strings *choices);
 /* Adds "; did you mean X?" or else the list of choices. Returns -1. */
 int fail_suggest(struct error *error, const char *word, const struct strings *choices);
 

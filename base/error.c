@@ -64,12 +64,28 @@ void error_set_errno(struct error *error, const char *format, ...)
     errno = code;
 }
 
-void error_append(struct error *error, const char *format, ...)
+__attribute__((format(printf, 2, 0))) static void
+append_format(struct error *error, const char *format, va_list arguments)
 {
     size_t used = strlen(error->text);
+    vsnprintf(error->text + used, sizeof(error->text) - used, format, arguments);
+}
+
+void error_append(struct error *error, const char *format, ...)
+{
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(error->text + used, sizeof(error->text) - used, format, arguments);
+    append_format(error, format, arguments);
+    va_end(arguments);
+}
+
+void error_add_hint(struct error *error, const char *format, ...)
+{
+    size_t used = strlen(error->text);
+    error_append(error, "%s", used > 0 && error->text[used - 1] == '?' ? " " : "; ");
+    va_list arguments;
+    va_start(arguments, format);
+    append_format(error, format, arguments);
     va_end(arguments);
 }
 

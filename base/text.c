@@ -160,23 +160,31 @@ static size_t edit_distance(const char *left, const char *right)
     return cost[rows][columns];
 }
 
-const char *closest_word(const char *word, const struct strings *choices)
+char *closest_words(const char *word, const struct strings *choices)
 {
-    const char *closest = NULL;
-    size_t best = strlen(word) < 6 ? 2 : 3;
+    AUTO_STRINGS struct strings closest = {0};
+    size_t best = strlen(word) < 6 ? 1 : 2;
     for (size_t i = 0; i < choices->count; i++) {
         size_t distance = edit_distance(word, choices->items[i]);
         if (distance < best) {
             best = distance;
-            closest = choices->items[i];
+            strings_free(&closest);
         }
+        if (distance == best && !strings_contain(&closest, choices->items[i]))
+            strings_add(&closest, choices->items[i]);
     }
-    return closest;
+    struct buffer text = {0};
+    for (size_t i = 0; i < closest.count; i++) {
+        if (i > 0)
+            buffer_append_text(&text, i + 1 < closest.count ? ", " : " or ");
+        buffer_append_text(&text, closest.items[i]);
+    }
+    return text.data;
 }
 
 int fail_suggest(struct error *error, const char *word, const struct strings *choices)
 {
-    const char *closest = closest_word(word, choices);
+    AUTO_FREE char *closest = closest_words(word, choices);
     if (closest)
         return fail_hint(error, "did you mean %s?", closest);
     for (size_t i = 0; i < choices->count; i++)

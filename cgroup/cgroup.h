@@ -6,6 +6,8 @@
 
 #include <sched.h>
 
+#define LEAST_MEMORY (4 * MIB) /* with less, no command starts */
+
 /* 0 or NULL means none. */
 struct limits {
     uint64_t memory; /* bytes, swap included */

@@ -9,7 +9,6 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-#define LEAST_MEMORY (4 * MIB)
 #define LEAST_PIDS 2      /* init and one command */
 #define MOST_PIDS 4194304 /* the kernel's PID_MAX_LIMIT */
 #define CGROUP_FIX "for a hard limit, give --cgroup-parent an empty cgroup delegated to you"
@@ -44,9 +43,6 @@ void report_limit(const struct reporter *reporter, const char *limit, const char
 
 static int check_limits(const struct limits *limits, struct error *error)
 {
-    if (limits->memory && limits->memory < LEAST_MEMORY)
-        return fail(error, "--memory %s is too little to start a command; the least is 4m",
-                    format_size(limits->memory).text);
     if (limits->pids && (limits->pids < LEAST_PIDS || limits->pids > MOST_PIDS))
         return fail(error, "--pids %" PRIu64 " is not from %d (init and one command) to %d",
                     limits->pids, LEAST_PIDS, MOST_PIDS);

@@ -41,10 +41,10 @@ static const struct flag *find_flag(const struct parser *parser, const char *nam
     AUTO_STRINGS struct strings names = {0};
     for (size_t i = 0; (flag = command_flag(parser->command, i)); i++)
         strings_take(&names, xasprintf("--%s", flag->name));
-    const char *closest = name ? closest_word(typed, &names) : NULL;
+    AUTO_FREE char *closest = name ? closest_words(typed, &names) : NULL;
     for (size_t i = 0; name && !closest && i < names.count; i++)
         if (starts_with(typed, names.items[i]) || starts_with(names.items[i], typed))
-            closest = names.items[i];
+            closest = xstrdup(names.items[i]);
     error_set(error, "failed", 0, "unknown option %s", typed);
     if (closest)
         error_append(error, "; did you mean %s?", closest);

@@ -76,7 +76,7 @@ static void explain_missing(const struct store *store, const char *name, struct 
     strings_add(&names, IMAGE_HOST);
     if (strcmp(name, IMAGE_DEFAULT) != 0)
         strings_add(&names, IMAGE_DEFAULT);
-    const char *near = closest_word(name, &names);
+    AUTO_FREE char *near = closest_words(name, &names);
     error_set(error, "not_found", ENOENT, "there is no image '%s'; ", name);
     if (near)
         error_append(error, "did you mean %s?", near);

@@ -90,10 +90,13 @@ void notice_gaps(const struct supervisor *supervisor)
 {
     size_t count;
     const struct enforcement *limits = resources_enforcement(supervisor->resources, &count);
+    AUTO_BUFFER struct buffer names = {0};
     for (size_t i = 0; i < count; i++) {
         /* Nobody has asked for a pause yet; and the disk limit is the same on every host. */
         if (limits[i].gap && strcmp(limits[i].name, "pause") != 0 &&
             strcmp(limits[i].name, "disk") != 0)
-            notice("--%s is enforced by %s: %s", limits[i].name, limits[i].by, limits[i].gap);
+            buffer_printf(&names, "%s--%s", names.size > 0 ? ", " : "", limits[i].name);
     }
+    if (names.size > 0)
+        notice("not a hard limit here: %s; see --cgroup-parent and `hutch inspect`", names.data);
 }

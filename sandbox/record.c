@@ -64,7 +64,7 @@ static int fail_missing(const struct store *store, const char *name, struct erro
 {
     AUTO_STRINGS struct strings names = {0};
     records_list(store, &names, error);
-    const char *closest = closest_word(name, &names);
+    AUTO_FREE char *closest = closest_words(name, &names);
     error_set(error, "not_found", ENOENT, "there is no sandbox '%s'", name);
     return closest ? fail_hint(error, "did you mean %s?", closest)
                    : fail_hint(error, "`hutch ls` lists them, and `hutch start` makes one");

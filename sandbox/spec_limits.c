@@ -19,6 +19,8 @@ int parse_size_from(const char *text, uint64_t least, uint64_t *bytes, struct er
 {
     if (parse_size(text, bytes, error) < 0)
         return -1;
+    if (*bytes < least && !isdigit((unsigned char)text[strlen(text) - 1]))
+        return fail(error, "'%s' is too little; the least is %s", text, format_size(least).text);
     if (*bytes < least)
         return fail(error, "'%s' is only %s, and the least is %s; give a unit, as in 512m or 2g",
                     text, format_size(*bytes).text, format_size(least).text);
@@ -27,7 +29,7 @@ int parse_size_from(const char *text, uint64_t least, uint64_t *bytes, struct er
 
 int apply_memory(struct spec *spec, const char *text, struct error *error)
 {
-    return is_none(text) ? 0 : parse_size_from(text, MIB, &spec->limits.memory, error);
+    return is_none(text) ? 0 : parse_size_from(text, LEAST_MEMORY, &spec->limits.memory, error);
 }
 
 int apply_disk(struct spec *spec, const char *text, struct error *error)

@@ -326,6 +326,8 @@ def test_every_limit_that_is_not_hard_says_so(host):
         assert bool(box.info["enforced"][name].get("gap")) != is_hard
         if name not in ("disk", "pause"):
             assert (f"--{name}" in notices) != is_hard, notices
+    assert len(notices.splitlines()) <= 1
+    assert not notices or ("--cgroup-parent" in notices and "hutch inspect" in notices)
     assert host.run("--", "true").stderr == ""
 
 
@@ -333,7 +335,8 @@ def test_every_limit_that_is_not_hard_says_so(host):
     ("options", "message"),
     [
         (("--cpus", CPUS + 1), f"more than the {CPUS}"),
-        (("--memory", "512"), "--memory"),
+        (("--memory", "512"), "the least is 4 MiB"),
+        (("--memory", "2m"), "the least is 4 MiB"),
         (("--pids", "1"), "--pids"),
         (("--memory", "64m", "--cgroup-parent", "/no/such"), "--cgroup-parent /no/such"),
         (("--cgroup-parent", "/tmp"), "--cgroup-parent /tmp"),

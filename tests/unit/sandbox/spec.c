@@ -167,7 +167,9 @@ static void a_bad_flag_names_the_cause_and_the_fix(void **state)
     save("bad-\xff", "");
     static const char *const cases[][2] = {
         {"{'memory':'1 gig'}", "--memory: '1 gig' is not a size; write it like 512m"},
-        {"{'memory':'512'}", "is only 512 B, and the least is 1 MiB; give a unit"},
+        {"{'memory':'512'}", "is only 512 B, and the least is 4 MiB; give a unit"},
+        {"{'memory':'2m'}", "'2m' is too little; the least is 4 MiB"},
+        {"{'volume':['.:/a:r0']}", "did you mean rw or ro?"},
         {"{'shm_size':'0'}", "--shm-size: '0' is only 0 B"},
         {"{'cpus':'1,5'}", "write it like 2 or 0.5"},
         {"{'cpus':'nan'}", "not a number of CPUs"},
