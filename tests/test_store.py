@@ -91,7 +91,8 @@ def test_a_folder_of_other_files_is_left_alone(fresh):
 def test_a_store_whose_making_was_cut_short_is_finished(fresh):
     folder = fresh.folder({"store.json.new": '{"for', "images/.keep": ""})
     fresh("image", "ls", env={"HUTCH_HOME": str(folder)})
-    assert sorted(os.listdir(folder)) == ["images", "layers", "sandboxes", "store.json", "work"]
+    made = ["images", "layers", "sandboxes", "spent", "store.json", "work"]
+    assert sorted(os.listdir(folder)) == made
 
 
 @pytest.mark.parametrize(
