@@ -78,8 +78,9 @@ static int check_unused(const struct store *store, struct error *error)
     AUTO_DIR DIR *top = open_dir(store->fd, ".");
     if (!top)
         return fail_errno(error, "cannot list %s", store->path);
+    /* Installed under ~/.local, hutch has its policies in the default store's folder. */
     for (const struct dirent *entry; (entry = next_entry(top));)
-        if (strcmp(entry->d_name, "lost+found") != 0)
+        if (strcmp(entry->d_name, "lost+found") != 0 && strcmp(entry->d_name, "policies") != 0)
             return fail(error,
                         "%s is not a hutch store, and not empty (it holds '%s'); set HUTCH_HOME "
                         "to a new or empty folder",

@@ -88,6 +88,15 @@ def test_a_folder_of_other_files_is_left_alone(fresh):
     assert stat.S_IMODE(folder.stat().st_mode) == 0o755
 
 
+def test_a_hutch_installed_in_dot_local_shares_its_folder_with_the_store(fresh):
+    home = fresh.folder()
+    fresh.host("cp", "-r", fresh.program.parent.parent, home / ".local")
+    run = [home / ".local/bin/hutch", "run", "--image", "host", "-v", f"{home}:/h"]
+    env = {"HUTCH_HOME": "", "HOME": str(home)}
+    assert fresh.host(*run, "ls", "-A", "/h/.local/share/hutch", env=env).stdout == ""
+    assert {"policies", "store.json"} <= set(os.listdir(home / ".local/share/hutch"))
+
+
 def test_a_store_whose_making_was_cut_short_is_finished(fresh):
     folder = fresh.folder({"store.json.new": '{"for', "images/.keep": ""})
     fresh("image", "ls", env={"HUTCH_HOME": str(folder)})
