@@ -67,13 +67,19 @@ static void on_signal(void *owner, uint32_t events)
 {
     (void)events;
     struct signalfd_siginfo info;
-    if (read(signals.watch.fd, &info, sizeof(info)) == sizeof(info))
-        signals.handle(owner, (int)info.ssi_signo);
+    if (read(signals.watch.fd, &info, sizeof(info)) != sizeof(info))
+        return;
+    signals.handle(owner, (int)info.ssi_signo);
+    if (info.ssi_signo == SIGTSTP) {
+        raise(SIGSTOP);
+        signals.handle(owner, SIGCONT);
+    }
 }
 
 int console_take_signals(void (*handle)(void *owner, int signal), void *owner, struct error *error)
 {
-    static const int taken[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGWINCH};
+    static const int taken[] = {SIGINT,  SIGTERM, SIGHUP,   SIGQUIT,
+                                SIGUSR1, SIGUSR2, SIGWINCH, SIGTSTP};
     sigset_t set;
     sigemptyset(&set);
     for (size_t i = 0; i < COUNT(taken); i++) {
@@ -83,9 +89,10 @@ int console_take_signals(void (*handle)(void *owner, int signal), void *owner, s
             sigaddset(&set, taken[i]);
     }
     sigprocmask(SIG_BLOCK, &set, NULL);
-    /* A closed pipe, or a read of the terminal from the background, is then a plain error. */
+    /* Neither a closed pipe nor the use of the terminal from the background then halts hutch. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGTTIN, SIG_IGN);
+    signal(SIGTTOU, SIG_IGN);
     int fd = signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK);
     if (fd < 0)
         return fail_errno(error, "cannot watch for signals");

@@ -16,7 +16,8 @@ void console_add_size(cJSON *params);
 void console_make_raw(void);
 void console_restore(void);
 /* From now on the signals that a person or a CI runner sends, and SIGWINCH, go to `handle`, through
- * the event loop. Call it before any thread is started. */
+ * the event loop. After SIGTSTP hutch stops, and SIGCONT is handed over when it goes on. Call it
+ * before any thread is started. */
 int console_take_signals(void (*handle)(void *owner, int signal), void *owner, struct error *error);
 
 /* Flags that Docker's users type by habit, and that ask for what hutch does anyway. */

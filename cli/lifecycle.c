@@ -43,14 +43,12 @@ static int pause_one(struct target *target, const struct arguments *arguments, s
 static int resume_one(struct target *target, const struct arguments *arguments, struct error *error)
 {
     (void)arguments;
-    /* Another hutch may be waking it at the same moment. */
-    for (double deadline = monotonic_seconds() + LOCK_SECONDS; !target->is_connected;) {
-        if (record_lock(&target->record, 0.1, error) == 0)
-            return sandbox_start_detached(&target->store, &target->record, -1, error);
-        if (strcmp(error->kind, "busy") != 0 || monotonic_seconds() > deadline ||
-            target_try_connect(target, error) < 0)
-            return -1;
-    }
+    int connected =
+        target->is_connected ? 1 : connect_or_lock(&target->record, &target->connection, error);
+    if (connected <= 0)
+        return connected < 0 ? -1
+                             : sandbox_start_detached(&target->store, &target->record, -1, error);
+    target->is_connected = true;
     return call(target, "resume", NULL, error);
 }
 

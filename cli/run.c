@@ -1,6 +1,7 @@
 /* hutch run and hutch start: make a new sandbox. In `run`, this process is its supervisor. */
 #include "cli/console.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
@@ -61,6 +62,21 @@ static int create(const struct arguments *arguments, bool keep, struct creation 
     return 0;
 }
 
+/* Docker takes an image, or a container to wake, where hutch takes the command. Returns -1. */
+static int explain_docker_habit(const struct creation *creation, struct error *error)
+{
+    const char *word = creation->argv.count > 0 ? creation->argv.items[0] : NULL;
+    __attribute__((cleanup(image_free))) struct image image = {0};
+    __attribute__((cleanup(record_close))) struct record record = {0};
+    if (!word || error->code != ENOENT)
+        return -1;
+    if (record_open(&creation->store, word, &record, &(struct error){0}) == 0)
+        return fail_hint(error, "to wake that sandbox, use: hutch resume %s", word);
+    if (image_find(&creation->store, word, &image, &(struct error){0}) == 0)
+        return fail_hint(error, "to choose that image, use --image %s", word);
+    return -1;
+}
+
 struct foreground {
     struct supervisor *supervisor;
     struct relay relay;
@@ -71,6 +87,10 @@ static void on_signal(void *owner, int signal)
     struct foreground *foreground = owner;
     if (signal == SIGWINCH)
         relay_resize(&foreground->relay);
+    /* A stopped supervisor enforces no timeout and runs no watchdog, so nothing may run meanwhile.
+     */
+    else if (signal == SIGTSTP || signal == SIGCONT)
+        supervisor_pause(foreground->supervisor, signal == SIGTSTP, &(struct error){0});
     else
         supervisor_signal_command(foreground->supervisor, signal);
 }
@@ -119,6 +139,7 @@ static int run_run(const struct arguments *arguments, struct error *error)
     int status = supervisor_serve(foreground.supervisor, &explanation);
     if (relay_finish(&foreground.relay, error) < 0)
         return -1;
+    explain_docker_habit(&creation, &explanation);
     if (explanation.text[0])
         notice("%s", explanation.text);
     return status;
@@ -131,7 +152,7 @@ static int run_start(const struct arguments *arguments, struct error *error)
         return -1;
     AUTO_FREE char *name = xstrdup(creation.record.name);
     if (sandbox_start_detached(&creation.store, &creation.record, -1, error) < 0)
-        return -1;
+        return explain_docker_habit(&creation, error);
     if (json_bool(arguments->flags, "json", false))
         return print_inspection(name, error);
     puts(name);

@@ -9,12 +9,13 @@
 #include <unistd.h>
 
 #define MAX_TEXT (32 * MIB)
+#define INTERRUPT_SECONDS 2
 #define INPUT_POLL_SECONDS 0.1
 
 struct visit {
     struct connection *connection;
     const char *shell;
-    bool is_attached;
+    bool is_attached, reader_left;
     struct watch keys;
 };
 
@@ -47,19 +48,18 @@ static _Noreturn void leave(int signal)
     _exit(128 + signal);
 }
 
-static void interrupt(const struct visit *visit)
-{
-    connection_notify(visit->connection, "shell.interrupt", new_params(visit), &(struct error){0});
-}
-
-static void print_output(const struct visit *visit, const cJSON *holder)
+static void print_output(struct visit *visit, const cJSON *holder)
 {
     AUTO_BUFFER struct buffer output = {0};
     decode_base64(&output, json_string(holder, "output", ""));
-    if (write_all(STDOUT_FILENO, output.data, output.size) < 0) {
-        interrupt(visit);
-        leave(SIGPIPE);
-    }
+    if (visit->reader_left || write_all(STDOUT_FILENO, output.data, output.size) == 0)
+        return;
+    /* As in a pipeline, the command ends. Its output is still taken, or the next would get it. */
+    visit->reader_left = true;
+    cJSON *params = new_params(visit);
+    cJSON_AddNumberToObject(params, "timeout", 0);
+    cJSON_AddStringToObject(params, "on_timeout", "kill");
+    connection_notify(visit->connection, "shell.wait", params, &(struct error){0});
 }
 
 static void on_notification(struct connection *connection, const char *method, const cJSON *params)
@@ -72,8 +72,9 @@ static void on_signal(void *owner, int signal)
 {
     struct visit *visit = owner;
     if (signal == SIGINT) {
-        interrupt(visit);
-    } else if (signal != SIGWINCH) {
+        connection_notify(visit->connection, "shell.interrupt", new_params(visit),
+                          &(struct error){0});
+    } else if (signal != SIGWINCH && signal != SIGTSTP && signal != SIGCONT) {
         leave(signal);
     } else if (visit->is_attached) {
         cJSON *params = new_params(visit);
@@ -128,6 +129,7 @@ static cJSON *answer_wait(const struct visit *visit, bool wants_input, struct er
         char data[64 * KIB] = {CEOF};
         ssize_t size = read(STDIN_FILENO, data, sizeof(data));
         json_add_base64(params, "text", data, size > 0 ? (size_t)size : 1);
+        cJSON_AddBoolToObject(params, "literal", size > 0);
         return ask(visit, "shell.input", params, error);
     }
     if (wants_input) {
@@ -137,8 +139,8 @@ static cJSON *answer_wait(const struct visit *visit, bool wants_input, struct er
     return ask(visit, "shell.wait", params, error);
 }
 
-static cJSON *run_text(const struct visit *visit, const struct arguments *arguments,
-                       const char *text, bool as_json, struct error *error)
+static cJSON *run_text(struct visit *visit, const struct arguments *arguments, const char *text,
+                       bool as_json, struct error *error)
 {
     cJSON *params = as_json ? new_params(visit) : new_stream_params(visit);
     cJSON_AddStringToObject(params, "command", text);
@@ -162,69 +164,98 @@ static cJSON *run_text(const struct visit *visit, const struct arguments *argume
     return result;
 }
 
+static cJSON *end_command(const struct visit *visit, struct error *error)
+{
+    cJSON *params = new_stream_params(visit);
+    cJSON_AddNumberToObject(params, "timeout", INTERRUPT_SECONDS);
+    cJSON_AddStringToObject(params, "on_timeout", "kill");
+    cJSON_AddTrueToObject(params, "until_done");
+    return ask(visit, "shell.interrupt", params, error);
+}
+
 static int read_text(const struct strings *words, struct buffer *text, struct error *error)
 {
-    for (size_t i = 1; i < words->count; i++)
-        buffer_printf(text, "%s%s", i > 1 ? " " : "", words->items[i]);
-    if (words->count == 1 && buffer_read_all(text, STDIN_FILENO) < 0)
+    if (words->count > 1)
+        buffer_append_text(text, words->items[1]);
+    else if (buffer_read_all(text, STDIN_FILENO) < 0)
         return fail_errno(error, "cannot read the text from stdin");
     if (strlen(buffer_text(text)) != text->size)
         return fail(error, "the text holds a NUL byte, which no shell command can");
     return 0;
 }
 
-static int run_sh(const struct arguments *arguments, struct error *error)
+static cJSON *pay_visit(struct visit *visit, const struct arguments *arguments, struct error *error)
 {
     bool as_json = json_bool(arguments->flags, "json", false);
+    bool has_text = arguments->words.count > 1;
+    bool interrupts = json_bool(arguments->flags, "interrupt", false);
     bool is_person = console_is_interactive() && !as_json && !json_get(arguments->flags, "timeout");
-    bool wants_prompt = is_person && arguments->words.count == 1;
-    AUTO_TARGET struct target target = {0};
     AUTO_BUFFER struct buffer text = {.limit = MAX_TEXT};
+    if (interrupts && (has_text || as_json)) {
+        error_set(error, "failed", 0, "--interrupt takes no TEXT and no --json");
+        return NULL;
+    }
+    if ((!interrupts && (has_text || !is_person) &&
+         read_text(&arguments->words, &text, error) < 0) ||
+        console_take_signals(on_signal, visit, error) < 0)
+        return NULL;
+    if (interrupts)
+        return end_command(visit, error);
+    if (is_person)
+        return attach(visit, has_text ? buffer_text(&text) : NULL, error);
+    return run_text(visit, arguments, buffer_text(&text), as_json, error);
+}
+
+static int run_sh(const struct arguments *arguments, struct error *error)
+{
+    const char *name = arguments->words.items[0];
+    AUTO_TARGET struct target target = {0};
     struct visit visit = {&target.connection, json_string(arguments->flags, "shell", "main")};
-    if (target_connect(&target, arguments->words.items[0], error) < 0 ||
-        (!wants_prompt && read_text(&arguments->words, &text, error) < 0) ||
-        console_take_signals(on_signal, &visit, error) < 0)
+    if (target_connect(&target, name, error) < 0)
         return -1;
     target.connection.on_notification = on_notification;
     target.connection.owner = &visit;
 
-    AUTO_JSON cJSON *result = is_person
-                                  ? attach(&visit, wants_prompt ? NULL : buffer_text(&text), error)
-                                  : run_text(&visit, arguments, buffer_text(&text), as_json, error);
+    AUTO_JSON cJSON *result = pay_visit(&visit, arguments, error);
+    if (!result && strcmp(error->kind, "busy") == 0)
+        return fail_hint(error, "`hutch sh --help` shows how");
     if (!result)
         return -1;
-    if (as_json) {
+    if (json_bool(arguments->flags, "json", false)) {
         json_print(result);
         return (int)json_number(result, "exit_code", 0);
     }
     print_output(&visit, result);
-    if (wants_prompt)
+    if (visit.is_attached && arguments->words.count == 1)
         write_all(STDOUT_FILENO, "\n", 1);
-    return report_ending(result);
+    if (json_bool(arguments->flags, "interrupt", false))
+        return 0;
+    return visit.reader_left ? 128 + SIGPIPE : report_ending(result);
 }
 
 static const struct flag flags[] = {
     {"shell", 0, FLAG_VALUE, "NAME", "which shell; each has its own state (default: main)"},
     {"timeout", 0, FLAG_VALUE, "TIME", "kill the command, and all it started, after this long"},
+    {"interrupt", 0, FLAG_SWITCH, NULL, "press Ctrl-C on the running command; kill it after 2 s"},
     {"json", 0, FLAG_SWITCH, NULL, "print the protocol's reply; the command gets no input"},
     {0},
 };
 
 const struct command command_sh = {
     .name = "sh",
-    .usage = "[options] NAME [TEXT]",
+    .usage = "[options] NAME ['TEXT']",
     .summary = "Run text in a sandbox's stateful shell, or attach a terminal to it",
     .details =
         "The directory, variables, functions and jobs carry over from call to call. With no\n"
         "TEXT, a terminal gets a prompt (Ctrl-D or `exit` leaves the shell as it is), and a\n"
-        "pipe gives the text.",
+        "pipe gives the text. A terminal can also join a command that is running.",
     .examples = "hutch sh box 'cd /tmp; x=41'\n"
                 "hutch sh box 'echo $PWD $((x + 1))'\n"
                 "hutch sh --shell server box 'python3 -m http.server &'\n"
+                "hutch sh --interrupt box\n"
                 "hutch sh box\n",
     .flags = flags,
     .min_words = 1,
-    .max_words = ANY_NUMBER,
-    .command_from = 2,
+    .max_words = 2,
     .run = run_sh,
 };

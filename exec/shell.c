@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/sockios.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,8 +12,7 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/param.h>
-#include <sys/ttydefaults.h>
-#include <termios.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #define MAX_REPORT MIB
@@ -45,7 +45,7 @@ static int write_script(const struct shell *shell, const char *text, size_t size
     return pwrite(shell->script, text, size, 0) == (ssize_t)size ? 0 : -1;
 }
 
-/* Orders are short, so they fit the pipe unless bash has stopped reading; and a bash that cannot
+/* Orders are short, so they fit the socket unless bash has stopped reading; and a bash that cannot
  * be ordered is of no use. Its end is what the owner gets to hear of. */
 static void give_orders(struct shell *shell, const char *script, size_t size,
                         const struct buffer *orders)
@@ -60,30 +60,7 @@ static void give_orders(struct shell *shell, const char *script, size_t size,
 static bool orders_were_read(const struct shell *shell)
 {
     int unread = 0;
-    return ioctl(shell->orders, FIONREAD, &unread) < 0 || unread == 0;
-}
-
-/* Whatever the last command did to the terminal, the next starts with a sane one. */
-static void reset_terminal(struct shell *shell)
-{
-    struct termios modes;
-    if (tcgetattr(shell->slave, &modes) < 0)
-        return;
-    bool for_person = shell->run.term != NULL;
-    struct termios sane = modes;
-    sane.c_iflag = ICRNL | IUTF8;
-    sane.c_oflag = for_person ? OPOST | ONLCR : 0;
-    sane.c_lflag = ISIG | ICANON | IEXTEN | ECHOE | ECHOK | (shell->run.echo ? ECHO : 0) |
-                   (for_person ? ECHOCTL | ECHOKE : NOFLSH);
-    sane.c_cc[VINTR] = CINTR;
-    sane.c_cc[VEOF] = CEOF;
-    if (sane.c_iflag != modes.c_iflag || sane.c_oflag != modes.c_oflag ||
-        sane.c_lflag != modes.c_lflag || memcmp(sane.c_cc, modes.c_cc, sizeof(sane.c_cc)) != 0)
-        tcsetattr(shell->slave, TCSANOW, &sane);
-    fcntl(shell->slave, F_SETFL, 0);
-    if (!for_person && shell->is_shown)
-        terminal_resize(shell->slave, shell->size);
-    shell->is_shown &= for_person;
+    return ioctl(shell->orders, SIOCOUTQ, &unread) < 0 || unread == 0;
 }
 
 static void send_command(struct shell *shell)
@@ -133,6 +110,12 @@ static void ask_again(void *owner)
     script_report_again(shell->run.id, &orders);
     if (shell->phase == BASH_READY && orders_were_read(shell))
         give_orders(shell, NULL, 0, &orders);
+}
+
+void shell_expect_interrupt(struct shell *shell)
+{
+    if (shell->busy)
+        timer_start(&shell->resend_timer, RESEND_AFTER, ask_again, shell);
 }
 
 static void kill_round(void *owner)
@@ -223,7 +206,7 @@ static void on_reports(void *owner, uint32_t events)
     ssize_t size = buffer_read(report, shell->reports.fd, 4 * KIB);
     if (size < 0 && errno == EFBIG)
         buffer_free(report);
-    if (size == 0)
+    if (size == 0 || (size < 0 && errno == ECONNRESET))
         watch_close(&shell->reports);
 
     while (size > 0 && memchr(report->data, '\0', report->size)) {
@@ -291,8 +274,7 @@ static int spawn_bash(struct shell *shell, int orders, int reports, struct error
     AUTO_STRINGS struct strings argv = {0};
     for (size_t i = 0; i < COUNT(words); i++)
         strings_add(&argv, words[i]);
-    /* Bash's output starts as a descriptor that cannot be written, and its first order trades that
-     * for the sandbox's own /dev/null. */
+    /* Bash's first order trades the output that it starts with for the sandbox's /dev/null. */
     struct launch launch = {
         .argv = &argv,
         .env = &shell->env,
@@ -314,14 +296,17 @@ static int spawn_bash(struct shell *shell, int orders, int reports, struct error
 
 static int start_bash(struct shell *shell, struct error *error)
 {
+    /* Not pipes: both ends of a pipe share a lock, which a command could keep for as long as it
+     * liked, by splicing into it. */
     int orders[2] = {-1, -1};
     int reports[2] = {-1, -1};
     shell->script = memfd_create("hutch-script", MFD_CLOEXEC);
     shell->dump = memfd_create("hutch-exports", MFD_CLOEXEC);
     int result = 0;
-    if (shell->script < 0 || shell->dump < 0 || pipe2(orders, O_CLOEXEC) < 0 ||
-        pipe2(reports, O_CLOEXEC) < 0 || set_nonblocking(orders[1]) < 0 ||
-        set_nonblocking(reports[0]) < 0)
+    if (shell->script < 0 || shell->dump < 0 ||
+        socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, orders) < 0 ||
+        socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, reports) < 0 ||
+        set_nonblocking(orders[1]) < 0 || set_nonblocking(reports[0]) < 0)
         result = fail_errno(error, "cannot start a shell");
     else
         result = spawn_bash(shell, orders[0], reports[1], error);
@@ -387,7 +372,7 @@ void shell_close(struct shell *shell)
     /* Bash goes first, so that it starts nothing more. */
     signal_process(shell->channel, shell->bash.pid, SIGKILL);
     if (shell->busy && shell->run.sent)
-        kill_command(shell->channel, shell->run.id, 0);
+        kill_command(shell->channel, shell->run.id, shell->bash.pid);
     signal_session(shell->channel, shell->bash.pid, SIGHUP);
     child_forget(shell->channel, &shell->bash);
     stop_timers(shell);
@@ -410,36 +395,16 @@ int shell_run(struct shell *shell, const struct shell_command *command, struct e
     clear_run(shell);
     shell->run = (struct shell_run){.id = ++shell->channel->last_id,
                                     .null_stdin = command->null_stdin,
-                                    .echo = command->echo,
+
                                     .is_prompt = command->is_prompt};
     replace_text(&shell->run.text, command->text);
     replace_text(&shell->run.term, command->term);
     shell->busy = true;
     shell->timed_out = shell->failed = false;
 
-    /* A person may type ahead. A program's input was meant for the command it was sent to. */
-    if (!command->term && shell->was_fed) {
-        feed_discard(&shell->input);
-        tcflush(shell->slave, TCIFLUSH);
-        shell->was_fed = false;
-    }
-    reset_terminal(shell);
+    shell_reset_terminal(shell, command);
     if (shell->phase == BASH_READY)
         send_command(shell);
-    return 0;
-}
-
-int shell_input(struct shell *shell, const char *data, size_t size, struct error *error)
-{
-    if (shell->input.pending.size - shell->input.sent + size > MAX_SHELL_INPUT)
-        return fail_as(error, "too_large",
-                       "over %zu MiB of input would be waiting for the command; "
-                       "write it to a file instead",
-                       MAX_SHELL_INPUT / MIB);
-    shell->was_fed = true;
-    feed_write(&shell->input, data, size);
-    if (shell->busy && size > 0 && memchr(data, CINTR, size))
-        timer_start(&shell->resend_timer, RESEND_AFTER, ask_again, shell);
     return 0;
 }
 
@@ -455,15 +420,7 @@ static void deliver_interrupt(void *owner)
         return;
     }
     shell->run.was_interrupted = true;
-    /* A program that has taken over the keyboard, such as ssh or sudo, expects the key itself. */
-    struct termios modes;
-    if (tcgetattr(shell->slave, &modes) == 0 && !(modes.c_lflag & ISIG)) {
-        shell->was_fed = true;
-        feed_write(&shell->input, &(char){CINTR}, 1);
-    } else {
-        ioctl(shell->input.sink.fd, TIOCSIG, SIGINT);
-    }
-    timer_start(&shell->resend_timer, RESEND_AFTER, ask_again, shell);
+    shell_press_ctrl_c(shell);
 }
 
 void shell_interrupt(struct shell *shell)
@@ -476,24 +433,8 @@ void shell_interrupt(struct shell *shell)
 
 void shell_kill_after(struct shell *shell, double seconds)
 {
-    if (shell->busy && !shell->timed_out)
+    bool has_earlier =
+        shell->kill_timer.armed && shell->kill_timer.due < monotonic_seconds() + seconds;
+    if (shell->busy && !shell->timed_out && !has_earlier)
         timer_start(&shell->kill_timer, seconds, kill_round, shell);
-}
-
-void shell_resize(struct shell *shell, struct terminal_size size)
-{
-    if (!shell->is_shown || !shell->busy)
-        shell->size = size;
-    terminal_resize(shell->slave, size);
-}
-
-void shell_show_to_person(struct shell *shell, struct terminal_size size)
-{
-    shell->is_shown = true;
-    terminal_resize(shell->slave, size);
-    struct termios modes;
-    if (tcgetattr(shell->slave, &modes) == 0) {
-        modes.c_oflag |= OPOST | ONLCR;
-        tcsetattr(shell->slave, TCSANOW, &modes);
-    }
 }

@@ -1,4 +1,4 @@
-/* A stateful shell: an interactive bash on a terminal, which takes its orders from a pipe. */
+/* A stateful shell: an interactive bash on a terminal, which takes its orders from a socket. */
 #pragma once
 
 #include "exec/exec.h"
@@ -9,8 +9,9 @@ struct shell_command {
     const char *text;
     bool null_stdin;
     bool echo;
-    const char *term; /* a person's kind of terminal; NULL when a program is the reader */
-    bool is_prompt;   /* in place of `text`: let the person type a command, into `typed` */
+    bool keeps_typed_ahead; /* input that the last command left unread */
+    const char *term;       /* a person's kind of terminal; NULL when a program is the reader */
+    bool is_prompt;         /* in place of `text`: let the person type a command, into `typed` */
 };
 
 struct shell {
@@ -52,7 +53,7 @@ struct shell {
     struct shell_run {
         uint32_t id;
         char *text, *term;
-        bool null_stdin, echo, is_prompt;
+        bool null_stdin, is_prompt;
         bool sent, reported, was_interrupted;
         double sent_at;
         int kill_rounds;
@@ -76,10 +77,19 @@ int shell_open(struct shell *shell, struct channel *channel, const struct launch
 void shell_close(struct shell *shell);
 /* The shell must not be busy. */
 int shell_run(struct shell *shell, const struct shell_command *command, struct error *error);
-int shell_input(struct shell *shell, const char *data, size_t size, struct error *error);
 void shell_interrupt(struct shell *shell);
 /* Kills the running command and all that it started, unless it ends in time. */
 void shell_kill_after(struct shell *shell, double seconds);
+/* Ctrl-C was pressed, which can make bash drop its order to report. */
+void shell_expect_interrupt(struct shell *shell);
+
+/* ---- shell_terminal.c ---- */
+
+void shell_reset_terminal(struct shell *shell, const struct shell_command *command);
+/* With `literal`, a program that reads lines gets exactly these bytes, and none acts as a key. */
+int shell_input(struct shell *shell, const char *data, size_t size, bool literal,
+                struct error *error);
+void shell_press_ctrl_c(struct shell *shell);
 void shell_resize(struct shell *shell, struct terminal_size size);
 /* Fits the terminal, and the command that is running on it, to a person's screen. */
 void shell_show_to_person(struct shell *shell, struct terminal_size size);

@@ -1,6 +1,6 @@
 /* All the bash that hutch writes. docs/shell.md explains the scheme.
  *
- * Bash reads orders from a pipe and has its own output on the null device, so prompts go nowhere.
+ * Bash reads orders from a socket and has its own output on the null device, so prompts go nowhere.
  * A command's text lies in a file, which its order sources. */
 #include "exec/shell.h"
 
@@ -93,16 +93,21 @@ void script_startup(const struct shell *shell, uint32_t id, struct buffer *order
     append_report(orders, "_hutch_end", id);
 
     buffer_append_text(script, functions);
+    /* The last bash's exports come both before the start-up files, so that what was unset stays so,
+     * and after, so that they win. What the files have gained since then is new. */
+    if (shell->exports.size > 0)
+        buffer_append_text(script, "\\builtin unset -v $(\\builtin compgen -e) ||:\n");
+    buffer_append(script, shell->exports.data, shell->exports.size);
     if (!shell->skip_startup_files)
         buffer_append_text(script, startup_files);
     buffer_append_text(script, settings);
     buffer_append_text(script, "\\builtin cd -- ");
     append_shell_word(script, shell->directory);
     buffer_append_text(script, " ||:\n");
-    if (shell->exports.size > 0) {
-        buffer_append_text(script, "\\builtin unset -v $(\\builtin compgen -e) ||:\n");
-        buffer_append(script, shell->exports.data, shell->exports.size);
-    }
+    /* A read-only variable cannot be set twice, which must not trip a `set -e` in those files. */
+    buffer_append_text(script, "{ :\n");
+    buffer_append(script, shell->exports.data, shell->exports.size);
+    buffer_append_text(script, "} ||:\n");
 }
 
 static bool same_text(const char *left, const char *right)

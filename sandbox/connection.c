@@ -11,6 +11,7 @@
 
 /* How long a sandbox may be between two states before a client gives up on it. */
 #define SETTLE_SECONDS 10
+#define WAKE_SECONDS 60
 
 struct sockaddr_un socket_address(int folder)
 {
@@ -41,22 +42,37 @@ int connection_open(const struct record *record, struct connection *connection, 
     }
 }
 
+int connect_or_lock(const struct record *record, struct connection *connection, struct error *error)
+{
+    /* Another hutch may be waking it at the same moment. */
+    for (double deadline = monotonic_seconds() + WAKE_SECONDS;;) {
+        if (connection_open(record, connection, error) == 0)
+            return 1;
+        if (strcmp(error->kind, "stopped") != 0)
+            return -1;
+        if (record_lock(record, 0, error) == 0)
+            return 0;
+        if (strcmp(error->kind, "busy") != 0 || monotonic_seconds() > deadline)
+            return -1;
+    }
+}
+
 int connection_open_waking(const struct store *store, const struct record *record,
                            struct connection *connection, struct error *error)
 {
-    if (connection_open(record, connection, error) == 0)
-        return 0;
-    if (strcmp(error->kind, "stopped") != 0)
-        return -1;
+    /* The lock goes with the record that is handed to the supervisor. */
+    __attribute__((cleanup(record_close))) struct record own = {0};
+    int connected = record_open(store, record->name, &own, error) < 0
+                        ? -1
+                        : connect_or_lock(&own, connection, error);
+    if (connected != 0)
+        return connected < 0 ? -1 : 0;
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
         return fail_errno(error, "cannot make a socket");
     AUTO_CLOSE int near_end = ends[0];
     AUTO_CLOSE int far_end = ends[1];
-    __attribute__((cleanup(record_close))) struct record own = {0};
-    if (record_open(store, record->name, &own, error) < 0 ||
-        record_lock(&own, SETTLE_SECONDS, error) < 0 ||
-        sandbox_start_detached(store, &own, far_end, error) < 0)
+    if (sandbox_start_detached(store, &own, far_end, error) < 0)
         return -1;
     *connection = (struct connection){.socket = take_fd(&near_end), .woke_sandbox = true};
     return 0;

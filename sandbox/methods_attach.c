@@ -10,8 +10,11 @@
 
 static int run_for_person(struct session *session, const char *text, struct error *error)
 {
-    struct shell_command command = {
-        .text = text, .echo = true, .term = session->term, .is_prompt = !text};
+    struct shell_command command = {.text = text,
+                                    .echo = true,
+                                    .keeps_typed_ahead = session->person != NULL,
+                                    .term = session->term,
+                                    .is_prompt = !text};
     return session_run(session, &command, error);
 }
 
@@ -69,7 +72,7 @@ static int handle_type(struct request *request, struct error *error)
     AUTO_BUFFER struct buffer text = {0};
     struct session *session = session_of(request, false, error);
     if (!session || request_get_data(request, "text", &text, error) < 0 ||
-        shell_input(&session->shell, text.data, text.size, error) < 0)
+        shell_input(&session->shell, text.data, text.size, false, error) < 0)
         return -1;
     request_reply(request, cJSON_CreateObject());
     return 0;

@@ -41,7 +41,8 @@ static int send_input(struct session *session, const struct request *request, st
     if (request_get_data(request, "text", &text, error) < 0)
         return -1;
     if (session->shell.busy)
-        return shell_input(&session->shell, text.data, text.size, error);
+        return shell_input(&session->shell, text.data, text.size,
+                           json_bool(request->params, "literal", false), error);
     /* The command ended before its input came; the reply says how. */
     if (session->unreported)
         return 0;
@@ -122,7 +123,8 @@ static const struct param run_params[] = {
     WAIT_PARAMS,
     {0},
 };
-static const struct param input_params[] = {{"text", PARAM_TEXT, true}, WAIT_PARAMS, {0}};
+static const struct param input_params[] = {
+    {"text", PARAM_TEXT, true}, {"literal", PARAM_BOOL}, WAIT_PARAMS, {0}};
 static const struct param wait_params[] = {WAIT_PARAMS, {0}};
 static const struct param resize_params[] = {
     SHELL_PARAM,

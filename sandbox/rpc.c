@@ -130,7 +130,7 @@ size_t request_backlog(const struct request *request)
 
 bool request_has_client(const struct request *request)
 {
-    return request->client && request->id;
+    return request->client && !request->client->is_deaf && request->id;
 }
 
 const struct store *request_store(const struct request *request)
@@ -200,10 +200,8 @@ static int take_passed_pipes(struct request *request, struct error *error)
                        "'fds' must be the number of descriptors that were "
                        "passed with the request; %zu arrived",
                        client->fd_count);
-    request->fd_count = (size_t)count;
-    client->fd_count -= request->fd_count;
-    memcpy(request->fds, client->fds, request->fd_count * sizeof(int));
-    memmove(client->fds, client->fds + request->fd_count, client->fd_count * sizeof(int));
+    while (request->fd_count < (size_t)count)
+        request->fds[request->fd_count++] = client_take_fd(client);
 
     for (size_t i = 0; i < request->fd_count; i++) {
         struct statfs filesystem;
@@ -238,6 +236,25 @@ static int dispatch(struct request *request, const char *name, bool has_nul, str
     return method->handle(request, error);
 }
 
+/* cJSON holds numbers as doubles, which would round an id such as a time in nanoseconds. */
+static void keep_long_id(cJSON *message, const char *line, size_t size)
+{
+    static const char key[] = "\"id\"";
+    double id = json_number(message, "id", 0);
+    if (id > -1e15 && id < 1e15)
+        return;
+    for (const char *at = line; (at = memmem(at, size - (size_t)(at - line), key, strlen(key)));) {
+        at += strlen(key);
+        const char *number = at + strspn(at, ": \t");
+        size_t digits = (*number == '-') + strspn(number + (*number == '-'), "0123456789");
+        AUTO_FREE char *text = xstrndup(number, digits);
+        if (strtod(text, NULL) == id && *text != '0') {
+            cJSON_ReplaceItemInObjectCaseSensitive(message, "id", cJSON_CreateRaw(text));
+            return;
+        }
+    }
+}
+
 void rpc_handle_line(struct client *client, const char *line, size_t size)
 {
     if (strspn(line, " \t\r") >= size)
@@ -261,6 +278,7 @@ void rpc_handle_line(struct client *client, const char *line, size_t size)
         return;
     }
 
+    keep_long_id(message, line, size);
     struct request *request = xcalloc(1, sizeof(*request));
     *request =
         (struct request){.supervisor = client->supervisor,

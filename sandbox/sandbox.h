@@ -71,6 +71,7 @@ struct channel *supervisor_channel(struct supervisor *supervisor);
  * it. `term` is NULL unless stdout is a terminal. */
 int supervisor_run_command(struct supervisor *supervisor, const struct strings *argv,
                            const int fds[3], const char *term, struct error *error);
+int supervisor_pause(struct supervisor *supervisor, bool paused, struct error *error);
 void supervisor_signal_command(struct supervisor *supervisor, int signal);
 /* Serves clients until the sandbox is over, and cleans up. Returns the status for `hutch run`;
  * `explanation` gets text if that status needs any. */
@@ -104,8 +105,11 @@ struct connection {
 /* A sandbox that is not running is an error of kind "stopped". */
 int connection_open(const struct record *record, struct connection *connection,
                     struct error *error);
-/* The same, but a stopped sandbox is woken, without its command, for as long as the connection
- * lasts. */
+/* Returns 1 once it is connected, or 0 once the sandbox is stopped and the record locked. */
+int connect_or_lock(const struct record *record, struct connection *connection,
+                    struct error *error);
+/* Like connection_open, but a stopped sandbox is woken, without its command, for as long as the
+ * connection lasts. */
 int connection_open_waking(const struct store *store, const struct record *record,
                            struct connection *connection, struct error *error);
 void connection_close(struct connection *connection);

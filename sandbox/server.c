@@ -50,7 +50,10 @@ static void flush(struct client *client)
     ssize_t size = send_with_fds(client->socket.fd, client->output.data + client->sent,
                                  backlog(client), &client->fd_to_send, client->fd_to_send >= 0);
     if (size < 0) {
-        client->is_broken = errno != EAGAIN;
+        /* It has left, but what it sent before is still to be read and carried out. */
+        client->is_deaf = errno != EAGAIN;
+        if (client->is_deaf)
+            client->sent = client->output.size;
         return;
     }
     close_fd(&client->fd_to_send);
@@ -65,12 +68,14 @@ static void flush(struct client *client)
 
 void client_send(struct client *client, const cJSON *message)
 {
+    if (client->is_deaf)
+        return;
     bool was_idle = backlog(client) == 0;
     json_append_line(&client->output, message);
     client->is_broken |= client->output.overflowed;
     if (was_idle)
         flush(client);
-    if (backlog(client) > 0 || client->is_broken)
+    if (backlog(client) > 0 || client->is_broken || client->is_deaf)
         client_wake(client);
 }
 
@@ -88,13 +93,33 @@ static void receive(struct client *client)
             buffer_append_text(&client->input, "\n");
         return;
     }
+    client->received += (uint64_t)size;
     for (size_t i = 0; i < count; i++) {
-        if (client->fd_count < MAX_PASSED_FDS)
-            client->fds[client->fd_count++] = fds[i];
-        else
+        if (client->fd_count == MAX_PASSED_FDS) {
             close_fd(&fds[i]);
+            continue;
+        }
+        client->fds_came_by[client->fd_count] = client->received;
+        client->fds[client->fd_count++] = fds[i];
     }
     buffer_append(&client->input, data, (size_t)size);
+}
+
+int client_take_fd(struct client *client)
+{
+    int fd = client->fds[0];
+    size_t left = --client->fd_count;
+    memmove(client->fds, client->fds + 1, left * sizeof(client->fds[0]));
+    memmove(client->fds_came_by, client->fds_came_by + 1, left * sizeof(client->fds_came_by[0]));
+    return fd;
+}
+
+/* Descriptors that came with a line and were not claimed by it must not go to the next. */
+static void close_unclaimed_fds(struct client *client)
+{
+    uint64_t unhandled = client->input.size - client->scanned;
+    while (client->fd_count > 0 && client->fds_came_by[0] + unhandled <= client->received)
+        close(client_take_fd(client));
 }
 
 static void refuse_long_line(struct client *client)
@@ -121,6 +146,8 @@ static void handle_lines(struct client *client)
             refuse_long_line(client);
         if (end && !client->skips_long_line)
             rpc_handle_line(client, input->data + start, client->scanned - start - 1);
+        if (end)
+            close_unclaimed_fds(client);
         if (end || client->skips_long_line)
             start = client->scanned;
         client->skips_long_line &= !end;

@@ -209,6 +209,11 @@ static void on_finished(void *owner)
     /* A command that ends because the sandbox is stopping has not ended by itself. */
     if (supervisor->stop_reason)
         return;
+    /* What the line editor drew for a person who has left is of no use to anyone else. */
+    if (session->shell.run.is_prompt && !session->person) {
+        struct taken_output drawn = output_take(&session->shell.output, 0, false);
+        buffer_free(&drawn.data);
+    }
     on_output(session);
     for (struct waiter *waiter = TAILQ_FIRST(&session->waiters), *next; waiter; waiter = next) {
         next = TAILQ_NEXT(waiter, link);

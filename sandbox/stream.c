@@ -30,15 +30,29 @@ void stream_connect(struct stream *stream, struct output *output)
     output->limit = stream->live ? MAX(stream->max_output, LIVE_LIMIT) : stream->max_output;
 }
 
+/* As json_add_bytes writes them: each invalid byte is one. */
+static size_t count_characters(const char *data, size_t size)
+{
+    size_t count = 0;
+    for (size_t at = 0; at < size; count++)
+        at += (size_t)MAX(utf8_length(data + at, size - at), 1);
+    return count;
+}
+
 static void add_output(struct stream *stream, cJSON *object, size_t limit, bool ended)
 {
     bool whole_characters = !ended && !request_wants_base64(stream->request);
     struct taken_output taken = output_take(stream->output, limit, whole_characters);
     request_add_data(stream->request, object, stream->key, buffer_text(&taken.data),
                      taken.data.size);
+    size_t cut_at = request_wants_base64(stream->request)
+                        ? taken.head
+                        : count_characters(taken.data.data, taken.head);
     buffer_free(&taken.data);
     if (taken.dropped == 0)
         return;
+    AUTO_FREE char *cut_key = xasprintf("%s_cut_at", stream->key);
+    json_add_integer(object, cut_key, (long long)cut_at);
     /* The two outputs of one process share the count. */
     double dropped = json_number(object, "dropped_bytes", 0) + (double)taken.dropped;
     cJSON_DeleteItemFromObjectCaseSensitive(object, "dropped_bytes");

@@ -62,7 +62,6 @@ int start_sandbox(struct supervisor *supervisor, struct error *error);
 /* Asks every process to end, and kills them after `grace` seconds. */
 void supervisor_stop(struct supervisor *supervisor, const char *reason, double grace);
 void supervisor_on_init_lost(void *owner);
-int supervisor_pause(struct supervisor *supervisor, bool paused, struct error *error);
 /* The user, directory and environment that commands have unless told otherwise. */
 struct launch default_launch(const struct supervisor *supervisor);
 
@@ -86,9 +85,11 @@ struct client {
     size_t scanned; /* of `input`, for a newline */
     size_t sent;    /* of `output` */
     int fds[MAX_PASSED_FDS];
+    uint64_t fds_came_by[MAX_PASSED_FDS]; /* `received`, just after each */
     size_t fd_count;
+    uint64_t received;
     int fd_to_send;
-    bool skips_long_line, input_ended, is_broken, owns_sandbox;
+    bool skips_long_line, input_ended, is_deaf, is_broken, owns_sandbox;
     struct request *requests;
     size_t request_count;
     struct timer work;
@@ -100,6 +101,8 @@ int server_listen(struct supervisor *supervisor, struct error *error);
 struct client *server_add_client(struct supervisor *supervisor, int socket);
 /* Answers every open request, and hangs up. */
 void server_close(struct supervisor *supervisor);
+/* The oldest passed descriptor. There must be one. */
+int client_take_fd(struct client *client);
 void client_send(struct client *client, const cJSON *message);
 /* Has the client's state looked at again, soon but not from within the caller. */
 void client_wake(struct client *client);

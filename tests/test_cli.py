@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import signal
 import subprocess
 
@@ -180,3 +181,40 @@ def test_a_mistake_names_its_cause_and_fix(hutch, words, message):
     done = hutch(*words.split(), status=125)
     assert message in done.stderr
     assert done.stdout == ""
+
+
+@pytest.mark.parametrize("command", ["yes", "seq 1000000"])
+def test_a_reader_that_leaves_sh_ends_the_command_and_its_output(hutch, box, command):
+    pipeline = '"$1" sh "$2" "$3" | head -n 1'
+    hutch.host("sh", "-c", pipeline, "-", hutch.program, box.name, command)
+    assert box.out("echo next") == "next\n"
+
+
+def test_bytes_piped_to_sh_arrive_unchanged(hutch, box):
+    data = b"a" * 10000 + b"\r\n" + random.Random(5).randbytes(200000)
+    assert hutch("sh", box.name, "cat", input=data, text=False).stdout == data
+
+
+def test_sh_can_interrupt_a_command_that_another_client_left(hutch, box):
+    box.run("v=kept; sh -c 'trap \"\" INT; echo left; read x'")
+    assert "--help" in hutch("sh", box.name, "true", status=125).stderr
+    hutch("sh", box.name, "--interrupt")
+    assert box.out("echo $v") == "kept\n"
+
+
+def test_ctrl_z_on_run_pauses_the_sandbox_with_its_supervisor(hutch):
+    name = hutch.new_name()
+    words = ["run", "--name", name, "sh", "-c", "echo ready; exec cat"]
+    with hutch.popen(*words, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as run:
+        run.stdout.readline()
+        run.send_signal(signal.SIGTSTP)
+        assert os.WIFSTOPPED(os.waitpid(run.pid, os.WUNTRACED)[1])
+        states = {s["name"]: s["state"] for s in hutch.json("ls")}
+        run.send_signal(signal.SIGCONT)
+        assert run.communicate(b"on", 20) == (b"on", None)
+    assert (states[name], run.returncode) == ("paused", 0)
+
+
+def test_docker_habits_get_a_hint(hutch, box):
+    assert "--image debian" in hutch("run", "-it", "debian", "bash", status=127).stderr
+    assert f"hutch resume {box.name}" in hutch("start", box.name, status=125).stderr

@@ -1,6 +1,7 @@
 """Stop, resume, remove, and what is left after a process of hutch's is killed."""
 
 import contextlib
+import fcntl
 import os
 import random
 import signal
@@ -145,3 +146,25 @@ def test_a_run_killed_at_any_moment_is_cleared_by_the_next_command(each_hutch):
     wait_until(lambda: not host_pids(marker))
     each_hutch("ls")
     assert not set(names) & set(os.listdir(each_hutch.home / "sandboxes"))
+
+
+def test_a_resume_that_no_sweep_came_before_keeps_the_files(hutch, box):
+    box.out("echo kept >/file")
+    os.kill(box.info["supervisor_pid"], signal.SIGKILL)
+    folder = os.open(hutch.home / "sandboxes" / box.name, os.O_RDONLY)
+    fcntl.flock(folder, fcntl.LOCK_SH)
+    with hutch.popen("resume", box.name) as resume:
+        time.sleep(0.3)
+        os.close(folder)
+        assert resume.wait(60) == 0
+    assert hutch("exec", box.name, "cat", "/file").stdout == "kept\n"
+
+
+def test_copies_from_a_stopped_sandbox_and_a_resume_do_not_break_each_other(hutch, box):
+    box.out("head -c 20M /dev/zero >/big")
+    hutch("stop", box.name)
+    folder = hutch.folder()
+    racers = [hutch.popen("cp", f"{box.name}:/big", folder / str(n)) for n in range(3)]
+    racers.append(hutch.popen("resume", box.name))
+    assert [racer.wait(60) for racer in racers] == [0] * 4
+    assert hutch.json("inspect", box.name)["state"] == "running"

@@ -1,6 +1,7 @@
 """JSON-RPC itself: bad input, slow clients, and who may connect."""
 
 import json
+import os
 import random
 import socket
 
@@ -127,3 +128,27 @@ def test_the_socket_of_a_deep_store_is_reachable(hutch):
     deep = hutch.with_empty_store()
     deep.env["HUTCH_HOME"] += "/long" * 30
     assert deep.start("--image", "host").out("echo hi") == "hi\n"
+
+
+def test_a_long_id_comes_back_as_it_was_sent(box):
+    box.socket.sendall(request(id=1798204406123456789, method="shell.list") + b"\n")
+    assert box.read()["id"] == 1798204406123456789
+
+
+def test_a_pipe_passed_with_a_refused_request_is_closed_and_not_handed_on(box):
+    stale, fresh = os.pipe(), os.pipe()
+    socket.send_fds(box.socket, [b"not JSON\n"], [stale[1]])
+    box.call("file.read", pipes=[fresh[1]], path="/etc/hostname")
+    for (reader, writer), expected in [(stale, ""), (fresh, f"{box.name}\n")]:
+        os.close(writer)
+        with open(reader) as piped:
+            assert piped.read() == expected
+
+
+def test_what_a_client_sent_just_before_it_left_is_carried_out(hutch, box):
+    leaver = hutch.attach(box.name)
+    leaver.send("shell.run", command="yes", stream=True)
+    leaver.read()
+    leaver.send("shell.interrupt")
+    leaver.close()
+    assert box.call("shell.wait", timeout=20)["exit_code"] == 130

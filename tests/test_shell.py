@@ -336,3 +336,26 @@ def test_without_bash_the_shell_says_so_and_exec_works(box):
     with pytest.raises(RpcError, match="install bash"):
         box.run("true")
     assert box.call("exec", argv=["echo", "hi"])["stdout"] == "hi\n"
+
+
+def test_a_later_wait_does_not_put_off_a_killing_timeout(box):
+    assert box.run("read", timeout=0.5, on_timeout="kill")["state"] == "waiting_input"
+    reply = box.call("shell.wait", timeout=600, on_timeout="kill", until_done=True)
+    assert reply["state"] == "timed_out"
+
+
+def test_a_new_shell_has_what_the_startup_files_gained(box):
+    box.run("export A=mine; declare -rx R=1; echo 'set -e; export A=rc B=rc' >>~/.bashrc; exit")
+    assert box.out("echo $A $B $R") == "mine rc 1\n"
+
+
+def test_the_place_of_a_cut_is_counted_in_characters(box):
+    reply = box.run(r"printf '\342\202\254a\377bcdefghij'", max_output=10)
+    assert (reply["output"], reply["output_cut_at"]) == ("\u20aca\ufffdfghij", 3)
+
+
+def test_a_command_cannot_stall_the_supervisor_through_the_shells_descriptors(box):
+    script = "import os, socket; a, b = socket.socketpair(); os.splice(a.fileno(), 1, 1)"
+    assert "Invalid argument" in box.run(f"python3 -c '{script}' >&54", timeout=20)["output"]
+    piped = box.run(f"python3 -c '{script}' | cat", timeout=0.5, on_timeout="kill")
+    assert piped["state"] == "timed_out"

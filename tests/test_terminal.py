@@ -144,3 +144,25 @@ def test_only_the_first_interactive_run_without_network_names_the_flag(hutch):
     assert on_terminal("--net", "none") == ""
     assert "--net host" in on_terminal()
     assert on_terminal() == ""
+
+
+def test_keys_that_a_command_never_read_are_not_run_later(screen, box):
+    box.out("mkfifo /tmp/go")
+    screen.run_hutch("sh", box.name, "echo $((6 * 7)); cat /tmp/go")
+    screen.expect("\n42\n")
+    screen.type("touch /tmp/typed")
+    screen.expect("42\ntouch /tmp/typed")
+    box.call("exec", argv=["sh", "-c", ": >/tmp/go"])
+    screen.expect_prompt("outside>")
+    screen.run_hutch("sh", box.name)
+    screen.expect_prompt()
+    screen.type("ls /tmp")
+    screen.expect("\ngo\n")
+
+
+def test_a_terminal_that_vanishes_leaves_nothing_for_the_next_client(screen, box):
+    screen.run_hutch("sh", box.name)
+    screen.expect_prompt()
+    screen.tmux("new-window", ";", "kill-window", "-a")
+    wait_until(lambda: box.call("shell.list")["shells"][0]["state"] == "idle")
+    assert box.out("echo clean") == "clean\n"

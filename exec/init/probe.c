@@ -165,11 +165,13 @@ static pid_t foreground_of(const struct proc_table *table, dev_t terminal)
     return 0;
 }
 
-/* The terminal in use whose master the process holds, as sudo, su and script do; or 0. */
+/* The terminal whose master the process holds, as sudo, su and script do; or 0. One that is in use
+ * goes before one whose program has not begun, or has ended. */
 static dev_t relayed_terminal(int process, const struct proc_table *table)
 {
     AUTO_DIR DIR *fds = open_dir(process, "fd");
     struct dirent *entry;
+    dev_t unused = 0;
     for (int seen = 0; fds && seen < MAX_FDS && (entry = next_entry(fds)); seen++) {
         char text[512];
         unsigned long fd = strtoul(entry->d_name, NULL, 10);
@@ -180,8 +182,9 @@ static dev_t relayed_terminal(int process, const struct proc_table *table)
             index ? makedev(PTY_MAJOR, strtoul(index + strlen("tty-index:"), NULL, 10)) : 0;
         if (terminal && foreground_of(table, terminal))
             return terminal;
+        unused = terminal;
     }
-    return 0;
+    return unused;
 }
 
 /* `su -c` and `setsid` take a command out of the group and off the terminal, but leave it stdin. */
@@ -202,7 +205,7 @@ static bool terminal_is_awaited(int proc, const struct proc_table *table, dev_t 
         const struct proc_entry *entry = &table->entries[i];
         if (entry->state == 'Z' || !is_in_foreground(table, entry, group))
             continue;
-        if (entry->state == 'R' || entry->state == 'D')
+        if (entry->state != 'S')
             return false;
         char name[16];
         snprintf(name, sizeof(name), "%d", entry->pid);
