@@ -37,6 +37,9 @@ bool attach_continue(struct session *session)
         shell->exit_code = shell->last_status;
         return false;
     }
+    /* The newline that bash prints after Ctrl-C went to the null device. */
+    if (shell->run.is_prompt && !typed)
+        buffer_append_text(&shell->output.kept, "\r\n");
     return run_for_person(session, typed && *typed ? typed : NULL, &(struct error){0}) == 0;
 }
 
