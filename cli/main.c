@@ -64,7 +64,7 @@ static int run_command(const struct command *command, const char *path, char **w
 
     __attribute__((cleanup(arguments_free))) struct arguments arguments = {0};
     int parsed =
-        command->subcommands || only_help ? 1 : parse_arguments(command, words, &arguments, error);
+        !command->run || only_help ? 1 : parse_arguments(command, words, &arguments, error);
     if (parsed < 0)
         return fail_hint(error, "see: %s --help", path);
     if (parsed == 0)

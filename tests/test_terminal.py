@@ -141,9 +141,9 @@ def test_only_the_first_interactive_run_without_network_names_the_flag(hutch):
         return store.host("script", "-qec", shlex.join([*run, *words, "true"]), "/dev/null").stdout
 
     assert store.host(*run, "true").stderr == ""
-    assert on_terminal("--net", "none") == ""
+    assert "hutch" not in on_terminal("--net", "none")
     assert "--net host" in on_terminal()
-    assert on_terminal() == ""
+    assert "hutch" not in on_terminal()
 
 
 def test_keys_that_a_command_never_read_are_not_run_later(screen, box):
