@@ -4,6 +4,7 @@
 #include "cli/cli.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 
 /* ---- console.c ---- */
 
@@ -34,7 +35,9 @@ struct pump {
     int stop; /* readable once the command has ended */
     bool is_input, is_running;
     int failure;               /* errno of a write that failed */
+    atomic_uint steps;         /* odd while it writes to the caller */
     struct watch first_output; /* until it runs */
+    struct timer retry;
     pthread_t thread;
 };
 
@@ -45,12 +48,16 @@ struct relay {
     int master;
     int stop;
     struct pump pumps[3];
+    pid_t copier; /* the process that has the pumps, if it is not this one */
 };
 
 /* Makes a pipe for each stream that does not go through a terminal. */
 int relay_open(struct relay *relay, struct error *error);
-/* Closes the command's ends, and starts to copy. Takes `master`, which is -1 with no terminal. */
+/* Starts to copy. Takes `master`, which is -1 with no terminal. The command's ends stay open until
+ * relay_finish, since their last close could wait for a lock. */
 int relay_start(struct relay *relay, int master, struct error *error);
+/* The same, for a sandbox that will still be alive at relay_finish. */
+int relay_start_apart(struct relay *relay, int master, struct error *error);
 void relay_resize(const struct relay *relay);
 /* Copies what the command wrote before it ended, and closes everything. */
 int relay_finish(struct relay *relay, struct error *error);

@@ -31,8 +31,8 @@ static void on_notification(struct connection *connection, const char *method, c
     (void)params;
     struct execution *execution = connection->owner;
     if (strcmp(method, "terminal") == 0 && connection->fd_count > 0)
-        relay_start(&execution->relay, connection->fds[--connection->fd_count],
-                    &execution->failure);
+        relay_start_apart(&execution->relay, connection->fds[--connection->fd_count],
+                          &execution->failure);
 }
 
 static void add_env(const struct arguments *arguments, bool has_terminal, cJSON *params)
@@ -109,7 +109,7 @@ static cJSON *run_in_foreground(struct execution *execution, const struct argume
     connection->on_notification = on_notification;
     connection->owner = execution;
     if (connection_send(connection, "exec", params, pipes, count, error) < 0 ||
-        (!relay->has_terminal && relay_start(relay, -1, error) < 0))
+        (!relay->has_terminal && relay_start_apart(relay, -1, error) < 0))
         return NULL;
     return await_reply(connection, error);
 }

@@ -1,26 +1,53 @@
 /* Copies bytes between the caller's streams and the pipes or terminal of a command. Each stream has
  * a thread: the caller's descriptors are shared with other programs and must stay blocking, and in
- * `hutch run` the event loop has a sandbox to serve. */
+ * `hutch run` the event loop has a sandbox to serve. A command can also lock a pipe
+ * against whoever touches it: see exec/pipes.c. */
 #include "cli/console.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <signal.h>
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
+#include <time.h>
 #include <unistd.h>
 
 #define CHUNK (128 * KIB)
+#define RETRY_INTERVAL 0.1
+
+struct outcome {
+    int failure; /* errno of a write that failed */
+    bool is_stuck, left_output;
+};
 
 /* False if the command ended first. */
 static bool await_ready(int fd, short event, int stop)
 {
     struct pollfd waits[] = {{fd, event}, {stop, POLLIN}};
     return TEMP_FAILURE_RETRY(poll(waits, COUNT(waits), -1)) > 0 && !waits[1].revents;
+}
+
+static int write_chunk(struct pump *pump, const char *data, size_t size)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t written = write(pump->to, data + done, size - done);
+        if (written >= 0) {
+            done += (size_t)written;
+        } else if (errno != EAGAIN && errno != EINTR) {
+            pump->failure = errno;
+            return -1;
+        } else if (!await_ready(pump->to, POLLOUT, pump->is_input ? pump->stop : -1)) {
+            return -1;
+        }
+    }
+    return 0;
 }
 
 /* Returns how many bytes were copied: 0 if none are there, and -1 if no more can be. */
@@ -30,18 +57,10 @@ static ssize_t copy_chunk(struct pump *pump)
     ssize_t size = read(pump->from, data, sizeof(data));
     if (size <= 0)
         return size < 0 && (errno == EAGAIN || errno == EINTR) ? 0 : -1;
-    for (ssize_t done = 0; done < size;) {
-        ssize_t written = write(pump->to, data + done, (size_t)(size - done));
-        if (written >= 0) {
-            done += written;
-        } else if (errno != EAGAIN && errno != EINTR) {
-            pump->failure = errno;
-            return -1;
-        } else if (!await_ready(pump->to, POLLOUT, pump->is_input ? pump->stop : -1)) {
-            return -1;
-        }
-    }
-    return size;
+    pump->steps += !pump->is_input;
+    int result = write_chunk(pump, data, (size_t)size);
+    pump->steps += !pump->is_input;
+    return result < 0 ? -1 : size;
 }
 
 static void *run_pump(void *argument)
@@ -63,23 +82,22 @@ static void *run_pump(void *argument)
     return NULL;
 }
 
-static int start_thread(struct pump *pump)
+/* With no thread to be had, the stream waits: nothing else may touch its pipe, even to close it. */
+static void start_thread(void *owner)
 {
-    errno = pthread_create(&pump->thread, NULL, run_pump, pump);
-    pump->is_running = errno == 0;
+    struct pump *pump = owner;
+    pump->is_running = pthread_create(&pump->thread, NULL, run_pump, pump) == 0;
     if (!pump->is_running)
-        pump->failure = errno;
-    return pump->is_running ? 0 : -1;
+        timer_start(&pump->retry, RETRY_INTERVAL, start_thread, pump);
 }
 
 /* A stream that stays empty never costs a thread. */
 static void on_first_output(void *owner, uint32_t events)
 {
+    (void)events;
     struct pump *pump = owner;
     watch_set(&pump->first_output, 0);
-    /* A terminal can hang up and be opened again. */
-    if (((events & EPOLLIN) || isatty(pump->from)) && start_thread(pump) < 0)
-        watch_close(&pump->first_output);
+    start_thread(pump);
 }
 
 static bool is_same_file(int left, int right)
@@ -124,32 +142,174 @@ int relay_open(struct relay *relay, struct error *error)
     return 0;
 }
 
-int relay_start(struct relay *relay, int master, struct error *error)
+static int take_terminal(struct relay *relay, int master, struct error *error)
 {
     relay->master = master;
-    if (master >= 0) {
-        console_make_raw();
-        for (int stream = STDIN_FILENO; stream <= STDOUT_FILENO; stream++)
-            if ((relay->outside[stream] = fcntl(master, F_DUPFD_CLOEXEC, 0)) < 0)
-                return fail_errno(error, "cannot set up the command's terminal");
-    }
+    if (master < 0)
+        return 0;
+    console_make_raw();
+    for (int stream = STDIN_FILENO; stream <= STDOUT_FILENO; stream++)
+        if ((relay->outside[stream] = fcntl(master, F_DUPFD_CLOEXEC, 0)) < 0)
+            return fail_errno(error, "cannot set up the command's terminal");
+    return 0;
+}
+
+/* NULL if there is nothing to copy on this stream. */
+static struct pump *make_pump(struct relay *relay, int stream)
+{
+    int ours = take_fd(&relay->outside[stream]);
+    if (ours < 0)
+        return NULL;
+    set_nonblocking(ours);
+    bool is_input = stream == STDIN_FILENO;
+    relay->pumps[stream] = (struct pump){.from = is_input ? stream : ours,
+                                         .to = is_input ? ours : stream,
+                                         .stop = relay->stop,
+                                         .is_input = is_input};
+    return &relay->pumps[stream];
+}
+
+int relay_start(struct relay *relay, int master, struct error *error)
+{
+    if (take_terminal(relay, master, error) < 0)
+        return -1;
     for (int stream = 0; stream < 3; stream++) {
-        close_fd(&relay->inside[stream]);
-        int ours = relay->outside[stream];
-        if (ours < 0)
-            continue;
-        set_nonblocking(ours);
-        struct pump *pump = &relay->pumps[stream];
-        bool is_input = stream == STDIN_FILENO;
-        *pump = (struct pump){is_input ? stream : ours, is_input ? ours : stream, relay->stop,
-                              is_input};
-        relay->outside[stream] = -1;
-        if (!is_input)
-            watch_start(&pump->first_output, ours, EPOLLIN, on_first_output, pump);
-        else if (start_thread(pump) < 0)
-            return fail_errno(error, "cannot start a thread");
+        struct pump *pump = make_pump(relay, stream);
+        if (pump && pump->is_input)
+            start_thread(pump);
+        else if (pump)
+            watch_start(&pump->first_output, pump->from, EPOLLIN, on_first_output, pump);
     }
     return 0;
+}
+
+/* A reader that left has made its choice. Output lost in any other way must be told. */
+static void note_failure(const struct pump *pump, struct outcome *outcome)
+{
+    if (!pump->is_input && pump->failure && pump->failure != EPIPE && pump->failure != EIO)
+        outcome->failure = pump->failure;
+}
+
+static void *close_ends(void *argument)
+{
+    struct relay *relay = argument;
+    for (int stream = 0; stream < 3; stream++) {
+        close_fd(&relay->inside[stream]);
+        close_fd(&relay->outside[stream]);
+    }
+    return NULL;
+}
+
+/* ---- The copier ----
+ *
+ * A child that the command left behind can keep a pipe locked, and a process cannot exit while one
+ * of its threads waits for that lock. So the pumps run in a process that can be left behind too. */
+
+/* Waits for a slow caller however long it takes, but not for a lock. */
+static bool join_unless_stuck(struct pump *pump)
+{
+    for (int ticks = 0; ticks < STUCK_TICKS;) {
+        unsigned steps = pump->steps;
+        struct timespec due;
+        clock_gettime(CLOCK_MONOTONIC, &due);
+        long nanoseconds = due.tv_nsec + (long)(STUCK_TICK * 1e9);
+        due = (struct timespec){due.tv_sec + nanoseconds / 1000000000, nanoseconds % 1000000000};
+        if (pthread_clockjoin_np(pump->thread, NULL, CLOCK_MONOTONIC, &due) == 0)
+            return true;
+        ticks = steps % 2 == 0 && steps == pump->steps ? ticks + 1 : 0;
+    }
+    return false;
+}
+
+static _Noreturn void run_copier(struct relay *relay)
+{
+    struct outcome outcome = {0};
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    int kept[7] = {relay->stop};
+    memcpy(kept + 1, relay->inside, sizeof(relay->inside));
+    memcpy(kept + 4, relay->outside, sizeof(relay->outside));
+    close_other_fds(kept, COUNT(kept));
+    /* Once this byte comes, the parent has closed its copies, and none was the last. */
+    read_full(relay->stop, &(char){0}, 1);
+    for (int stream = 0; stream < 3; stream++) {
+        struct pump *pump = make_pump(relay, stream);
+        while (pump && pthread_create(&pump->thread, NULL, run_pump, pump) != 0)
+            poll(NULL, 0, (int)(RETRY_INTERVAL * 1000));
+        relay->pumps[stream].is_running = pump != NULL;
+    }
+
+    read_full(relay->stop, &(char){0}, 1);
+    for (int stream = 0; stream < 3; stream++) {
+        struct pump *pump = &relay->pumps[stream];
+        if (!pump->is_running || join_unless_stuck(pump)) {
+            note_failure(pump, &outcome);
+        } else {
+            outcome.is_stuck = true;
+            outcome.left_output |= !pump->is_input && has_unread(pump->from);
+        }
+    }
+    struct pump closer = {0};
+    outcome.is_stuck = outcome.is_stuck ||
+                       pthread_create(&closer.thread, NULL, close_ends, relay) != 0 ||
+                       !join_unless_stuck(&closer);
+    /* Whoever reads these waits for their end. */
+    for (int stream = 0; stream < 3; stream++)
+        close(stream);
+    write_all(relay->stop, &outcome, sizeof(outcome));
+    _exit(0);
+}
+
+int relay_start_apart(struct relay *relay, int master, struct error *error)
+{
+    int ends[2];
+    if (take_terminal(relay, master, error) < 0)
+        return -1;
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        return fail_errno(error, "cannot set up the command's streams");
+    AUTO_CLOSE int near_end = ends[0];
+    AUTO_CLOSE int far_end = ends[1];
+    pid_t pid = fork();
+    if (pid < 0)
+        return fail_errno(error, "cannot start a process for the command's streams");
+    close_fd(&relay->stop);
+    relay->stop = take_fd(pid == 0 ? &far_end : &near_end);
+    if (pid == 0)
+        run_copier(relay);
+    relay->copier = pid;
+    close_ends(relay);
+    send(relay->stop, "", 1, MSG_NOSIGNAL);
+    return 0;
+}
+
+static struct outcome finish_copier(const struct relay *relay)
+{
+    struct outcome outcome;
+    shutdown(relay->stop, SHUT_WR);
+    if (read_full(relay->stop, &outcome, sizeof(outcome)) != (ssize_t)sizeof(outcome))
+        outcome = (struct outcome){.failure = ECANCELED};
+    if (!outcome.is_stuck)
+        wait_for_child(relay->copier);
+    return outcome;
+}
+
+/* ---- The end ---- */
+
+static struct outcome finish_pumps(struct relay *relay)
+{
+    struct outcome outcome = {0};
+    eventfd_write(relay->stop, 1);
+    for (int stream = 0; stream < 3; stream++) {
+        struct pump *pump = &relay->pumps[stream];
+        bool is_waiting = pump->retry.armed || watch_is_open(&pump->first_output);
+        timer_stop(&pump->retry);
+        watch_set(&pump->first_output, 0);
+        if (pump->is_running)
+            pthread_join(pump->thread, NULL);
+        else if (is_waiting)
+            run_pump(pump);
+        note_failure(pump, &outcome);
+    }
+    return outcome;
 }
 
 void relay_resize(const struct relay *relay)
@@ -160,24 +320,14 @@ void relay_resize(const struct relay *relay)
 
 int relay_finish(struct relay *relay, struct error *error)
 {
-    eventfd_write(relay->stop, 1);
-    int failure = 0;
-    for (int stream = 0; stream < 3; stream++) {
-        struct pump *pump = &relay->pumps[stream];
-        watch_set(&pump->first_output, 0);
-        if (pump->is_running)
-            pthread_join(pump->thread, NULL);
-        else if (watch_is_open(&pump->first_output))
-            run_pump(pump);
-        /* A reader that left has made its choice. Output lost in any other way must be told. */
-        if (!pump->is_input && pump->failure && pump->failure != EPIPE && pump->failure != EIO)
-            failure = pump->failure;
-        close_fd(&relay->inside[stream]);
-        close_fd(&relay->outside[stream]);
-    }
+    struct outcome outcome = relay->copier ? finish_copier(relay) : finish_pumps(relay);
+    close_ends(relay);
     console_restore();
     close_fd(&relay->master);
     close_fd(&relay->stop);
-    errno = failure;
-    return failure ? fail_errno(error, "cannot write the command's output") : 0;
+    if (outcome.left_output)
+        notice("some output was not read: a process that the command left behind keeps its pipe "
+               "locked");
+    errno = outcome.failure;
+    return outcome.failure ? fail_errno(error, "cannot write the command's output") : 0;
 }

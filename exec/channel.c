@@ -3,7 +3,6 @@
 #include "exec/exec.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <linux/magic.h>
 #include <string.h>
 #include <sys/epoll.h>
@@ -185,8 +184,8 @@ int child_start(struct channel *channel, struct child *child, const struct launc
     int ends[2];
     if (strings < 0)
         return -1;
-    if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) < 0)
-        return fail_errno(error, "cannot make a pipe");
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends) < 0)
+        return fail_errno(error, "cannot make a socket");
     AUTO_CLOSE int report = ends[0];
     AUTO_CLOSE int far_end = ends[1];
 

@@ -73,7 +73,23 @@ size_t signal_process(const struct channel *channel, pid_t pid, int signal);
 /* Kills all that the command with this id started, however it detached itself, but `spared`. */
 size_t kill_command(const struct channel *channel, uint32_t id, pid_t spared);
 
-/* ---- output.c: collects what a pipe or terminal gives, in bounded memory ---- */
+/* ---- pipes.c: the loop never reads, writes or closes a pipe that a command can hold ---- */
+
+/* A thread that does not move for this many ticks is taken to wait for a pipe's lock. Counting
+ * ticks forgives a process that was stopped as a whole. */
+#define STUCK_TICK 0.1
+#define STUCK_TICKS 20
+
+/* Takes our end of a pipe that has not gone inside yet, and returns a socket that stands for it.
+ * After a shutdown of its writing side, an output's socket gives what the pipe holds, and ends.
+ * What is written later is thrown away, so that no writer dies of SIGPIPE. */
+int pipe_bridge(int pipe, bool is_input, struct error *error);
+/* Like close_fd on each of at most MAX_PASSED_FDS, but in a thread. */
+void close_pipes(int *fds, size_t count);
+/* Safe to ask of any pipe. */
+bool has_unread(int fd);
+
+/* ---- output.c: collects what a stream gives, in bounded memory ---- */
 
 struct output {
     struct watch source;
@@ -84,6 +100,8 @@ struct output {
     uint64_t total;
     void (*arrived)(void *owner); /* may be NULL */
     void *owner;
+    void (*finished)(void *waiter); /* set by output_finish */
+    void *waiter;
 };
 
 struct taken_output {
@@ -101,11 +119,12 @@ void output_drain(struct output *output);
 /* Hands over at most `limit` bytes. With `whole_characters`, half a character waits for its rest.
  */
 struct taken_output output_take(struct output *output, size_t limit, bool whole_characters);
-/* What is still written afterwards is thrown away, so that no writer dies of SIGPIPE. */
-void output_abandon(struct output *output);
+/* For a socket of pipe_bridge: reads to its end, held or not, and calls `finished` in place of
+ * `arrived`. Does nothing if the end has come already. */
+void output_finish(struct output *output, void (*finished)(void *waiter), void *waiter);
 void output_close(struct output *output);
 
-/* ---- feed.c: writes to a pipe or terminal without waiting for it ---- */
+/* ---- feed.c: writes to a stream without waiting for it ---- */
 
 struct feed {
     struct watch sink;
@@ -142,15 +161,18 @@ struct job {
     void (*started)(void *owner); /* may be NULL */
     void (*ended)(void *owner);   /* after the outputs were drained */
     void *owner;
+    bool is_trusted; /* hutch's own code, whose pipes no command can reach */
 
     struct channel *channel;
     struct child child;
     struct feed input;
     struct output out, err;
-    struct timer kill_timer, signal_timer;
+    int held[3]; /* our copies of the command's ends, until init has closed its own */
+    size_t held_count;
+    struct timer kill_timer, signal_timer, finish_timer;
     int pending_signal;
     bool has_exited, timed_out;
-    int kill_rounds;
+    int kill_rounds, finish_ticks;
 };
 
 /* Of the launch's three descriptors, each that is -1 is made here: stdin gives `input` (which may
@@ -158,9 +180,12 @@ struct job {
 int job_start(struct job *job, struct channel *channel, struct launch launch,
               const struct buffer *input, struct error *error);
 /* The first half of job_start, for a process that is started elsewhere: fills in the launch's
- * descriptors. The caller closes those in `made`. */
-int job_connect(struct job *job, struct launch *launch, const struct buffer *input, int made[3],
+ * descriptors. Call job_release_pipes once the process has them. */
+int job_connect(struct job *job, struct launch *launch, const struct buffer *input,
                 struct error *error);
+/* Takes a pipe that the caller put in the launch, to close it when and where that is safe. */
+void job_hold_pipe(struct job *job, int fd);
+void job_release_pipes(struct job *job);
 void job_kill_after(struct job *job, double seconds);
 /* Signals the job's process group, as a terminal would. */
 void job_signal(struct job *job, int signal);

@@ -2,18 +2,54 @@
  */
 #include "exec/exec.h"
 
+#include <limits.h>
 #include <signal.h>
 #include <unistd.h>
 
 #define KILL_INTERVAL 0.01
 #define KILL_ROUNDS 200
 
+static void end(struct job *job)
+{
+    timer_stop(&job->finish_timer);
+    output_drain(&job->out);
+    output_drain(&job->err);
+    watch_close(&job->out.source);
+    watch_close(&job->err.source);
+    job->ended(job->owner);
+}
+
+static bool has_open_output(const struct job *job)
+{
+    return watch_is_open(&job->out.source) || watch_is_open(&job->err.source);
+}
+
+static void on_output_finished(void *owner)
+{
+    if (!has_open_output(owner))
+        end(owner);
+}
+
+/* A child that the process left behind can keep a pipe locked for good. */
+static void on_finish_tick(void *owner)
+{
+    struct job *job = owner;
+    if (++job->finish_ticks < STUCK_TICKS)
+        timer_start(&job->finish_timer, STUCK_TICK, on_finish_tick, job);
+    else
+        end(job);
+}
+
 static void finish(struct job *job)
 {
     timer_stop(&job->kill_timer);
-    output_drain(&job->out);
-    output_drain(&job->err);
-    job->ended(job->owner);
+    if (job->is_trusted || !has_open_output(job)) {
+        end(job);
+        return;
+    }
+    output_finish(&job->out, on_output_finished, job);
+    output_finish(&job->err, on_output_finished, job);
+    timer_start(&job->finish_timer, STUCK_TICK, on_finish_tick, job);
 }
 
 /* Repeats until nothing is left, since a process can fork between being listed and being killed. */
@@ -33,16 +69,34 @@ static void kill_round(void *owner)
         timer_start(&job->kill_timer, KILL_INTERVAL, kill_round, job);
 }
 
+void job_release_pipes(struct job *job)
+{
+    if (!job->is_trusted)
+        close_pipes(job->held, job->held_count);
+    while (job->held_count > 0)
+        close_fd(&job->held[--job->held_count]);
+}
+
+/* Init closes the report after the streams, so by now the last close cannot fall to it. */
 static void on_started(void *owner)
 {
     struct job *job = owner;
-    job->started(job->owner);
+    job_release_pipes(job);
+    if (job->started)
+        job->started(job->owner);
+}
+
+void job_hold_pipe(struct job *job, int fd)
+{
+    job->held[job->held_count++] = fd;
+    job->child.started = on_started;
 }
 
 static void on_ended(void *owner)
 {
     struct job *job = owner;
     job->has_exited = true;
+    job_release_pipes(job);
     if (job->timed_out)
         kill_round(job);
     else
@@ -56,31 +110,33 @@ static int connect_stream(struct job *job, int stream, const struct buffer *inpu
     int ends[2];
     if (open_pipe(ends, error) < 0)
         return -1;
-    if (stream != STDIN_FILENO) {
-        output_start(stream == STDOUT_FILENO ? &job->out : &job->err, ends[0]);
-        return ends[1];
+    bool is_input = stream == STDIN_FILENO;
+    int ours = ends[is_input];
+    int theirs = ends[!is_input];
+    job_hold_pipe(job, theirs);
+
+    /* An input that is sure to fit is written and closed before anyone else has the pipe. */
+    bool is_small_input = is_input && (!input || input->size <= PIPE_BUF);
+    if (!job->is_trusted && !is_small_input && (ours = pipe_bridge(ours, is_input, error)) < 0)
+        return -1;
+    if (!is_input) {
+        output_start(stream == STDOUT_FILENO ? &job->out : &job->err, ours);
+        return theirs;
     }
-    feed_start(&job->input, ends[1]);
+    feed_start(&job->input, ours);
     if (input)
         feed_write(&job->input, input->data, input->size);
     feed_close_when_sent(&job->input);
-    return ends[0];
+    return theirs;
 }
 
-int job_connect(struct job *job, struct launch *launch, const struct buffer *input, int made[3],
+int job_connect(struct job *job, struct launch *launch, const struct buffer *input,
                 struct error *error)
 {
     launch->fd_count = 3;
-    for (int i = 0; i < 3; i++) {
-        made[i] = -1;
-        if (launch->fds[i] < 0)
-            launch->fds[i] = made[i] = connect_stream(job, i, input, error);
-        if (launch->fds[i] < 0) {
-            while (i > 0)
-                close_fd(&made[--i]);
+    for (int i = 0; i < 3; i++)
+        if (launch->fds[i] < 0 && (launch->fds[i] = connect_stream(job, i, input, error)) < 0)
             return -1;
-        }
-    }
     return 0;
 }
 
@@ -90,13 +146,9 @@ int job_start(struct job *job, struct channel *channel, struct launch launch,
     job->channel = channel;
     job->child = (struct child){
         .started = job->started ? on_started : NULL, .ended = on_ended, .owner = job};
-    int made[3];
-    if (job_connect(job, &launch, input, made, error) < 0)
+    if (job_connect(job, &launch, input, error) < 0)
         return -1;
-    int result = child_start(channel, &job->child, &launch, error);
-    for (size_t i = 0; i < COUNT(made); i++)
-        close_fd(&made[i]);
-    return result;
+    return child_start(channel, &job->child, &launch, error);
 }
 
 void job_kill_after(struct job *job, double seconds)
@@ -122,8 +174,10 @@ void job_close(struct job *job)
 {
     timer_stop(&job->signal_timer);
     timer_stop(&job->kill_timer);
+    timer_stop(&job->finish_timer);
     child_forget(job->channel, &job->child);
     feed_close(&job->input);
-    output_abandon(&job->out);
-    output_abandon(&job->err);
+    job_release_pipes(job);
+    output_close(&job->out);
+    output_close(&job->err);
 }

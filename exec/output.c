@@ -2,11 +2,11 @@
 #include "exec/exec.h"
 
 #include <errno.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
 #include <sys/param.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #define READ_SIZE (64 * KIB)
@@ -57,7 +57,10 @@ static void on_readable(void *owner, uint32_t events)
 {
     (void)events;
     struct output *output = owner;
-    if (read_some(output) > 0 && output->arrived)
+    size_t got = read_some(output);
+    if (output->finished && !watch_is_open(&output->source))
+        output->finished(output->waiter);
+    else if (!output->finished && got > 0 && output->arrived)
         output->arrived(output->owner);
 }
 
@@ -69,7 +72,7 @@ void output_start(struct output *output, int fd)
 
 void output_hold(struct output *output, bool held)
 {
-    watch_set(&output->source, held ? 0 : EPOLLIN);
+    watch_set(&output->source, held && !output->finished ? 0 : EPOLLIN);
 }
 
 void output_drain(struct output *output)
@@ -100,26 +103,14 @@ struct taken_output output_take(struct output *output, size_t limit, bool whole_
     return taken;
 }
 
-static void on_abandoned(void *owner, uint32_t events)
+void output_finish(struct output *output, void (*finished)(void *waiter), void *waiter)
 {
-    (void)events;
-    struct watch *watch = owner;
-    char data[READ_SIZE];
-    ssize_t size = read(watch->fd, data, sizeof(data));
-    if (size == 0 || (size < 0 && errno != EAGAIN)) {
-        watch_close(watch);
-        free(watch);
-    }
-}
-
-void output_abandon(struct output *output)
-{
-    if (watch_is_open(&output->source)) {
-        watch_set(&output->source, 0);
-        struct watch *sink = xcalloc(1, sizeof(*sink));
-        watch_start(sink, take_fd(&output->source.fd), EPOLLIN, on_abandoned, sink);
-    }
-    output_close(output);
+    if (!watch_is_open(&output->source))
+        return;
+    output->finished = finished;
+    output->waiter = waiter;
+    shutdown(output->source.fd, SHUT_WR);
+    output_hold(output, false);
 }
 
 void output_close(struct output *output)

@@ -55,7 +55,8 @@ void log_job_end(struct supervisor *supervisor, const struct job *job, bool oom)
 
 static void log_output(struct exec *exec, struct output *output, const char *key)
 {
-    struct taken_output taken = output_take(output, LOGGED_EACH_INTERVAL, !exec->job.has_exited);
+    struct taken_output taken =
+        output_take(output, LOGGED_EACH_INTERVAL, watch_is_open(&output->source));
     for (size_t at = 0, size; at < taken.data.size; at += size) {
         size = taken.data.size - at;
         if (size > LOGGED_PIECE)
@@ -96,8 +97,11 @@ static void on_client_changed(struct request *request)
 static void close_exec(struct task *task)
 {
     struct exec *exec = (struct exec *)task;
-    if (exec->in_background)
+    if (exec->in_background) {
+        output_drain(&exec->job.out);
+        output_drain(&exec->job.err);
         log_outputs(exec);
+    }
     for (size_t i = 0; i < COUNT(exec->streams); i++)
         stream_close(&exec->streams[i]);
     if (exec->request)
@@ -295,7 +299,7 @@ static int handle_exec(struct request *request, struct error *error)
     if (!exec)
         return -1;
     for (size_t i = 0; i < request->fd_count; i++)
-        close_fd(&request->fds[i]);
+        job_hold_pipe(&exec->job, take_fd(&request->fds[i]));
     exec->request = request;
     request->owner = exec;
     request->on_drained = request->on_disconnect = on_client_changed;

@@ -84,8 +84,7 @@ static void on_helper_ended(void *owner, uint32_t events)
 static int start_helper(struct worker *worker, struct launch *launch, const struct buffer *input,
                         struct error *error)
 {
-    int made[3];
-    if (job_connect(&worker->job, launch, input, made, error) < 0)
+    if (job_connect(&worker->job, launch, input, error) < 0)
         return -1;
     pid_t parent = getpid();
     pid_t pid = fork();
@@ -99,8 +98,7 @@ static int start_helper(struct worker *worker, struct launch *launch, const stru
         write_all(STDERR_FILENO, error, sizeof(*error));
         _exit(1);
     }
-    for (size_t i = 0; i < COUNT(made); i++)
-        close_fd(&made[i]);
+    job_release_pipes(&worker->job);
     worker->helper = pid;
     int pidfd = pid < 0 ? -1 : pidfd_of(pid);
     if (pidfd < 0)
@@ -112,14 +110,12 @@ static int start_helper(struct worker *worker, struct launch *launch, const stru
 int worker_start(struct request *request, const struct worker_call *call, struct error *error)
 {
     struct supervisor *supervisor = request->supervisor;
-    AUTO_CLOSE int stdin_fd = call->stdin_fd ? take_fd(call->stdin_fd) : -1;
-    AUTO_CLOSE int stdout_fd = call->stdout_fd ? take_fd(call->stdout_fd) : -1;
     AUTO_STRINGS struct strings env = {0};
     struct launch launch = default_launch(supervisor);
     launch.argv = call->argv;
     launch.is_worker = true;
-    launch.fds[STDIN_FILENO] = stdin_fd;
-    launch.fds[STDOUT_FILENO] = stdout_fd;
+    launch.fds[STDIN_FILENO] = call->stdin_fd ? *call->stdin_fd : -1;
+    launch.fds[STDOUT_FILENO] = call->stdout_fd ? *call->stdout_fd : -1;
     if (session_lend(request, &launch, &env, error) < 0)
         return -1;
 
@@ -129,6 +125,7 @@ int worker_start(struct request *request, const struct worker_call *call, struct
         .finish = call->finish,
         .job = {.ended = on_ended,
                 .owner = worker,
+                .is_trusted = true,
                 .out.limit = MOST_MAX_OUTPUT,
                 .err.limit = 64 * KIB},
     };
@@ -139,6 +136,8 @@ int worker_start(struct request *request, const struct worker_call *call, struct
         close_worker(&worker->task);
         return -1;
     }
+    /* A command may hold the other end of a client's pipe. */
+    close_pipes(request->fds, request->fd_count);
     worker->request = request;
     return 0;
 }

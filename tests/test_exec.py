@@ -2,6 +2,10 @@
 
 import base64
 import os
+import subprocess
+import sys
+import time
+from pathlib import Path
 
 import pytest
 from harness import RpcError, wait_until
@@ -109,3 +113,120 @@ def test_passed_pipes_carry_the_data_and_a_file_is_refused(box, tmp_path):
 def test_many_requests_are_in_flight_at_once(box):
     requests = [box.send("exec", argv=["echo", str(n)]) for n in range(400)]
     assert [int(box.result(r)["stdout"]) for r in requests] == list(range(400))
+
+
+def test_a_client_that_holds_the_output_loses_none_of_its_end(box):
+    script = "head -c 1000000 /dev/zero | tr '\\0' a; sleep 1000 &"
+    grow = "import fcntl; fcntl.fcntl(1, fcntl.F_SETPIPE_SZ, 1 << 20)"
+    argv = ["sh", "-c", f"python3 -c '{grow}'; {script}"]
+    request = box.send("exec", argv=argv, stream=True, on_slow_client="wait")
+    time.sleep(3)  # longer than a stuck thread is waited for
+    assert "dropped_bytes" not in box.result(request)
+    assert sum(len(n["params"]["stdout"]) for n in box.notifications) == 1000000
+
+
+def test_an_idle_supervisor_has_no_threads(box):
+    box.call("exec", argv=["cat"], stdin="x" * 1000000)
+    box.call("exec", argv=["true"], stdin="x" * 1000000)
+    box.call("exec", argv=["missing"])
+    wait_until(lambda: len(os.listdir(f"/proc/{box.info['supervisor_pid']}/task")) == 1)
+
+
+# ---- A splice from an idle socket sleeps with the pipe's lock held ----
+
+LOCK = """
+import os, signal, socket, time
+def lock(fd):
+    signal.alarm(150)  # past every deadline here: a failing test leaves nothing stuck
+    ends = socket.socketpair()
+    os.splice(ends[0].fileno(), fd, 1)
+"""
+LOCK_STDOUT = LOCK + "os.write(1, b'x' * 60000); lock(1)"
+# Reading makes room, which wakes the writer.
+LOCK_STDIN = LOCK + "fd = os.open('/dev/stdin', os.O_WRONLY); os.read(0, 1 << 16); lock(fd)"
+# Only the last close of a description needs the lock, so the child takes one of its own.
+LEAVE_LOCKED = (
+    LOCK
+    + """
+print('early', flush=True)
+time.sleep(0.3)
+if os.fork() == 0:
+    fd = os.open('/dev/stdout', os.O_WRONLY)
+    os.closerange(0, 3)
+    lock(fd)
+os.closerange(0, 3)
+time.sleep(0.3)
+"""
+)
+
+
+def has_blocked_thread(pid):
+    stats = [task.read_text() for task in Path(f"/proc/{pid}/task").glob("*/stat")]
+    return any(stat.rpartition(") ")[2].startswith("D") for stat in stats)
+
+
+def test_a_plain_reader_of_a_locked_pipe_hangs():
+    read = "import os, time\nos.set_blocking(0, False)\nwhile True:\n"
+    read += "    try: os.read(0, 1) or exit()\n    except BlockingIOError: time.sleep(0.01)"
+    with (
+        subprocess.Popen(
+            [sys.executable, "-c", LOCK + "lock(1)"], stdout=subprocess.PIPE
+        ) as writer,
+        subprocess.Popen([sys.executable, "-c", read], stdin=writer.stdout) as reader,
+    ):
+        try:
+            time.sleep(0.5)
+            wait_until(lambda: has_blocked_thread(reader.pid))
+            reader.kill()
+            with pytest.raises(subprocess.TimeoutExpired):
+                reader.wait(0.3)
+        finally:
+            writer.kill()
+
+
+@pytest.mark.parametrize("script", [LOCK_STDOUT, LOCK_STDIN], ids=["stdout", "stdin"])
+def test_a_command_that_locks_its_pipe_times_out(box, script):
+    request = box.send("exec", argv=["python3", "-c", script], stdin="x" * 1000000, timeout=1.5)
+    time.sleep(0.7)
+    assert box.call("exec", argv=["echo", "served"])["stdout"] == "served\n"
+    reply = box.result(request)
+    assert reply["state"] == "timed_out"
+    assert len(reply["stdout"]) == (60000 if script == LOCK_STDOUT else 0)
+
+
+def test_a_pipe_locked_in_the_background_holds_up_neither_inspect_nor_stop(hutch, box):
+    hutch("exec", "-d", box.name, "--", "python3", "-c", LOCK_STDOUT)
+    box.call("exec", argv=["python3", "-c", LEAVE_LOCKED], background=True)
+    wait_until(lambda: any(e["event"] == "exit" for e in box.call("logs")["events"]))
+    assert hutch.json("inspect", box.name)["state"] == "running"
+    hutch("stop", box.name, timeout=20)
+
+
+def test_a_locked_pipe_does_not_hold_up_the_sandboxs_timeout(hutch):
+    box = hutch.start("--timeout", "1.5", "--", "python3", "-c", LOCK_STDOUT)
+    wait_until(lambda: hutch.json("inspect", box.name)["state"] == "stopped")
+    run = hutch(
+        "run", "--timeout", "1.5", "--", "python3", "-c", LOCK_STDOUT, status=124, timeout=20
+    )
+    assert len(run.stdout) == 60000
+
+
+def test_a_child_that_keeps_the_pipe_locked_holds_up_no_caller(hutch, box):
+    argv = ["python3", "-c", LEAVE_LOCKED]
+    assert box.call("exec", argv=argv)["stdout"] == "early\n"
+    assert hutch("exec", box.name, "--", *argv, timeout=20).stdout == "early\n"
+    assert hutch("run", "--", *argv, timeout=20).stdout == "early\n"
+
+
+def test_a_thread_that_is_stuck_is_not_waited_for(box):
+    # The client reads late, so that bytes are left in the pipe when the lock is taken.
+    script = LOCK + (
+        "import fcntl; fcntl.fcntl(1, fcntl.F_SETPIPE_SZ, 1 << 20)\n"
+        "fd = os.open('/dev/stdout', os.O_WRONLY)\n"
+        "os.write(1, b'x' * 1000000); os.write(1, b'x' * 700000); os.closerange(0, 3)\n"
+        "os.fork() or lock(fd)\n"
+        "time.sleep(0.3)"
+    )
+    request = box.send("exec", argv=["python3", "-c", script], stream=True, on_slow_client="wait")
+    time.sleep(1.5)
+    assert box.result(request)["exit_code"] == 0
