@@ -26,6 +26,19 @@ def scratch():
     shutil.rmtree(folder)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def sanitizer_reports(scratch):
+    """A supervisor has no stderr, so the sanitizers write to files, and any file fails the run."""
+    folder = scratch / "reports"
+    folder.mkdir()
+    folder.chmod(0o1777)
+    os.environ["ASAN_OPTIONS"] = os.environ["UBSAN_OPTIONS"] = f"log_path={folder}/report"
+    yield
+    reports = [path.read_text() for path in folder.iterdir()]
+    findings = [text for text in reports if "SUMMARY:" in text]
+    assert not findings, "\n".join(findings[:5])
+
+
 @pytest.fixture(scope="session")
 def program(scratch):
     """An installed copy of the build, which every test user can reach."""
