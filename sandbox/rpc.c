@@ -78,8 +78,7 @@ static void answer(struct request *request, const char *key, cJSON *value)
         if (client->input_ended || client->input.size > 0 || !(client->socket.events & EPOLLIN))
             client_wake(client);
     }
-    for (size_t i = 0; i < request->fd_count; i++)
-        close_fd(&request->fds[i]);
+    close_pipes(request->fds, request->fd_count);
     cJSON_Delete(request->params);
     cJSON_Delete(request->id);
     free(request);

@@ -27,8 +27,7 @@ static void free_client(struct client *client, bool stopped)
     buffer_free(&client->input);
     buffer_free(&client->output);
     close_fd(&client->fd_to_send);
-    while (client->fd_count > 0)
-        close_fd(&client->fds[--client->fd_count]);
+    close_pipes(client->fds, client->fd_count);
     free(client);
 }
 
@@ -96,7 +95,7 @@ static void receive(struct client *client)
     client->received += (uint64_t)size;
     for (size_t i = 0; i < count; i++) {
         if (client->fd_count == MAX_PASSED_FDS) {
-            close_fd(&fds[i]);
+            close_pipes(&fds[i], 1);
             continue;
         }
         client->fds_came_by[client->fd_count] = client->received;
@@ -119,7 +118,7 @@ static void close_unclaimed_fds(struct client *client)
 {
     uint64_t unhandled = client->input.size - client->scanned;
     while (client->fd_count > 0 && client->fds_came_by[0] + unhandled <= client->received)
-        close(client_take_fd(client));
+        close_pipes(&(int){client_take_fd(client)}, 1);
 }
 
 static void refuse_long_line(struct client *client)

@@ -203,8 +203,8 @@ static void await_processes(void *owner)
     const struct session *session;
     TAILQ_FOREACH (session, &supervisor->sessions, link)
         shells += session->shell.bash.pid > 0;
-    bool is_empty =
-        signal_everything(&supervisor->channel, 0) <= shells && (!job || job->has_exited);
+    bool is_empty = signal_everything(&supervisor->channel, 0) <= shells &&
+                    (!job || job->has_exited) && LIST_EMPTY(&supervisor->tasks);
     if (is_empty || monotonic_seconds() >= supervisor->grace_ends)
         supervisor->is_over = true;
     else

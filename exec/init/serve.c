@@ -97,6 +97,8 @@ static void serve(const struct init_config *config, int proc)
     else if (message.type == MESSAGE_PROBE)
         tell((struct message){MESSAGE_PROBED, message.id,
                               waits_for_input(proc, pid_of(message.id))});
+    /* From the last down: the supervisor takes the close of the report to mean that of the streams.
+     */
     while (fd_count > 0)
         close_fd(&fds[--fd_count]);
 }
