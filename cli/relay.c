@@ -305,8 +305,10 @@ static struct outcome finish_pumps(struct relay *relay)
         watch_set(&pump->first_output, 0);
         if (pump->is_running)
             pthread_join(pump->thread, NULL);
-        else if (is_waiting)
+        else if (is_waiting && has_unread(pump->from))
             run_pump(pump);
+        else if (is_waiting)
+            close_fd(&pump->from);
         note_failure(pump, &outcome);
     }
     return outcome;

@@ -134,9 +134,9 @@ void channel_close(struct channel *channel)
 {
     if (!channel->lost)
         return;
-    watch_close(&channel->socket);
     close_fd(&channel->proc);
     close_fd(&channel->terminals);
+    watch_close(&channel->socket);
 }
 
 static void append_string(struct buffer *out, const char *text)

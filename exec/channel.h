@@ -17,6 +17,7 @@ struct init_config {
     uint32_t id_count; /* users and groups have numbers below this */
     bool single_id;
     bool scope_sockets;
+    bool stays;
     struct command_limits limits;
     struct lockdown lockdown;
 };

@@ -116,11 +116,12 @@ static bool same_text(const char *left, const char *right)
 }
 
 /* For such a command, the file and reading back the directory and the exports would be most of the
- * work. It holds no quote, so even an order that an interrupt cut in two runs no part of it. */
+ * work. It is safe inside an order: if an interrupt cuts that in two, the closing brace is left
+ * over, and bash runs none of the line. */
 static bool only_prints(const char *text)
 {
     static const char *const builtins[] = {"echo", "pwd", "true", "false", ":"};
-    size_t plain = strcspn(text, "$`;&|(){}<>'\n");
+    size_t plain = strcspn(text, "$`;&|(){}<>'\"\\#\n");
     size_t word = strcspn(text, " ");
     for (size_t i = 0; i < COUNT(builtins) && plain < MAX_INLINE_TEXT && !text[plain]; i++)
         if (strlen(builtins[i]) == word && strncmp(text, builtins[i], word) == 0)
@@ -142,7 +143,7 @@ bool script_command(const struct shell *shell, struct buffer *orders)
     if (shell->last_status != 0)
         buffer_printf(orders, "\\_hutch_status %d &&:; ", shell->last_status);
     if (!run->is_prompt && only_prints(run->text)) {
-        buffer_printf(orders, "\\builtin eval '%s'" TO_TERMINAL "&&:;", run->text);
+        buffer_printf(orders, "{ %s;}" TO_TERMINAL ";", run->text);
         buffer_printf(orders, "\\builtin printf 'S%u %%s\\0' \"$?\" >&" REPORTS "\n", run->id);
         return false;
     }

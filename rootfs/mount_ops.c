@@ -136,6 +136,20 @@ int bind_onto_itself(int dir, const char *path, uint64_t attributes, struct erro
     return move_tree(tree, place, path, error);
 }
 
+int bind_file(int dir, const char *name, bool read_only, int root, const char *path,
+              struct error *error)
+{
+    if (read_only)
+        return bind_tree(dir, name, MOUNT_ATTR_RDONLY, root, path, error);
+    AUTO_CLOSE int target = open_target(root, path, false, error);
+    if (target < 0)
+        return -1;
+    AUTO_FREE char *from = xasprintf("%d/%s", dir, name);
+    AUTO_FREE char *to = xasprintf("%d", target);
+    return mount(from, to, NULL, MS_BIND, NULL) < 0 ? fail_errno(error, "cannot mount %s", path)
+                                                    : 0;
+}
+
 int idmap_tree(int tree, int user_namespace)
 {
     struct mount_attr change = {.attr_set = MOUNT_ATTR_IDMAP,

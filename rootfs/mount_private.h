@@ -30,6 +30,9 @@ int bind_tree(int dir, const char *source, uint64_t attributes, int root, const 
               struct error *error);
 /* `path` is relative to `dir`. A link may be its last name, and is then itself what is mounted. */
 int bind_onto_itself(int dir, const char *path, uint64_t attributes, struct error *error);
+/* Quicker than bind_tree, for a file of a filesystem that init has just mounted. */
+int bind_file(int dir, const char *name, bool read_only, int root, const char *path,
+              struct error *error);
 int idmap_tree(int tree, int user_namespace);
 int make_read_only(int mount);
 /* Hides a folder, if it exists, under an empty one. */

@@ -25,27 +25,32 @@ static unsigned long atime_flags_of(const char *path)
     return flags | (host.f_flag & ST_RELATIME ? 0 : MS_STRICTATIME);
 }
 
-static int mount_dev_nodes(int root, struct error *error)
+/* `dev` is a tmpfs that was just mounted, so names in it can be trusted. */
+static int mount_dev_nodes(int dev, struct error *error)
 {
     static const struct {
-        const char *path;
+        const char *name;
         unsigned major, minor;
     } nodes[] = {
-        {"/dev/null", 1, 3},   {"/dev/zero", 1, 5},    {"/dev/full", 1, 7},
-        {"/dev/random", 1, 8}, {"/dev/urandom", 1, 9}, {"/dev/tty", 5, 0},
+        {"null", 1, 3},   {"zero", 1, 5},    {"full", 1, 7},
+        {"random", 1, 8}, {"urandom", 1, 9}, {"tty", 5, 0},
     };
     for (size_t i = 0; i < COUNT(nodes); i++) {
-        /* Read-only stops a chmod of the host's node, and does not stop writing to the device. */
-        AUTO_CLOSE int node = detach_tree(AT_FDCWD, nodes[i].path, MOUNT_ATTR_RDONLY, error);
+        char source[32];
+        char target[32];
+        snprintf(source, sizeof(source), "/dev/%s", nodes[i].name);
+        snprintf(target, sizeof(target), "%d/%s", dev, nodes[i].name);
+        if (mknodat(dev, nodes[i].name, S_IFREG, 0) < 0 ||
+            mount(source, target, NULL, MS_BIND, NULL) < 0)
+            return fail_errno(error, "cannot mount %s", source);
+        AUTO_CLOSE int node = openat(dev, nodes[i].name, O_PATH | O_CLOEXEC);
         struct stat status;
-        if (node < 0)
-            return -1;
-        if (fstat(node, &status) < 0 || !S_ISCHR(status.st_mode) ||
+        if (node < 0 || fstat(node, &status) < 0 || !S_ISCHR(status.st_mode) ||
             status.st_rdev != makedev(nodes[i].major, nodes[i].minor))
-            return fail(error, "the host's %s is not that device; restore it with mknod",
-                        nodes[i].path);
-        if (attach_tree(node, root, nodes[i].path, error) < 0)
-            return -1;
+            return fail(error, "the host's %s is not that device; restore it with mknod", source);
+        /* Read-only stops a chmod of the host's node, and does not stop writing to the device. */
+        if (make_read_only(node) < 0)
+            return fail_errno(error, "cannot make %s read-only", source);
     }
     return 0;
 }
@@ -84,12 +89,11 @@ static int mount_etc_files(const struct mount_plan *plan, const struct host_file
         {"/etc/resolv.conf",
          plan->host_network ? buffer_text(&host->resolver) : "# This sandbox has no network.\n"},
     };
-    uint64_t attributes = plan->spec->read_only ? MOUNT_ATTR_RDONLY : 0;
     for (size_t i = 0; i < COUNT(files); i++) {
         const char *name = files[i].path + strlen("/etc/");
         if (create_file(hidden, name, 0644, files[i].text) < 0)
             return fail_errno(error, "cannot write %s", files[i].path);
-        if (bind_tree(hidden, name, attributes, root, files[i].path, error) < 0)
+        if (bind_file(hidden, name, plan->spec->read_only, root, files[i].path, error) < 0)
             return -1;
     }
     return 0;
@@ -101,7 +105,7 @@ static int mount_dev(const struct mount_plan *plan, const struct host_files *hos
     if (mount_new(root, "/dev", "tmpfs", MS_NOSUID | MS_NODEV, "mode=755,size=4m", error) < 0)
         return -1;
     AUTO_CLOSE int dev = open_target(root, "/dev", true, error);
-    if (dev < 0 || mount_dev_nodes(root, error) < 0 || make_dev_links(dev, error) < 0 ||
+    if (dev < 0 || mount_dev_nodes(dev, error) < 0 || make_dev_links(dev, error) < 0 ||
         mount_etc_files(plan, host, root, error) < 0)
         return -1;
 

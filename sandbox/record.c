@@ -45,6 +45,8 @@ void record_close(struct record *record)
     free(record->name);
     free(record->path);
     close_fd(&record->folder);
+    if (record->is_unsaved)
+        close_fd(&record->images_hold);
     cJSON_Delete(record->json);
     *record = (struct record){.folder = -1};
 }
@@ -161,9 +163,13 @@ static int hold_image(const struct store *store, const char *name, struct image 
     }
 }
 
-static int write_record(const struct record *record, bool durable, struct error *error)
+int record_save(struct record *record, struct error *error)
 {
-    if (durable)
+    if (!record->is_unsaved)
+        return 0;
+    record->is_unsaved = false;
+    AUTO_CLOSE int hold = record->images_hold;
+    if (json_bool(record->json, "keep", true))
         return json_write_file(record->folder, SANDBOX_RECORD, record->json, true, error);
     /* What is thrown away after a crash anyway need not pay for a rename. */
     AUTO_BUFFER struct buffer line = {0};
@@ -181,7 +187,8 @@ int record_create(const struct store *store, const struct spec *spec, const stru
     __attribute__((cleanup(image_free))) struct image image = {0};
     if (claim_folder(store, name, record, error) < 0)
         return -1;
-    AUTO_CLOSE int hold = hold_image(store, spec->image, &image, error);
+    record->images_hold = hold_image(store, spec->image, &image, error);
+    record->is_unsaved = record->images_hold >= 0;
 
     record->is_new = true;
     record->json = cJSON_CreateObject();
@@ -192,7 +199,7 @@ int record_create(const struct store *store, const struct spec *spec, const stru
     cJSON_AddItemToObject(record->json, "layers", json_from_strings(&image.layers));
     cJSON_AddItemToObject(record->json, "command", json_from_strings(command));
     cJSON_AddItemToObject(record->json, "options", cJSON_Duplicate(spec->options, true));
-    if (hold >= 0 && write_record(record, keep, error) == 0)
+    if (record->is_unsaved && (!keep || record_save(record, error) == 0))
         return 0;
     record_remove(store, record, &(struct error){0});
     record_close(record);

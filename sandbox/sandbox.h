@@ -17,8 +17,10 @@ struct record {
     char *name;
     char *path; /* of the folder; absolute */
     int folder;
-    bool is_new; /* made by this process, and not yet run */
-    cJSON *json; /* SANDBOX_RECORD: "options" (for spec_parse), "layers", "command", ... */
+    bool is_unsaved;
+    int images_hold; /* while it is unsaved */
+    bool is_new;     /* made by this process, and not yet run */
+    cJSON *json;     /* SANDBOX_RECORD: "options" (for spec_parse), "layers", "command", ... */
 };
 
 /* A missing sandbox is an error of kind "not_found" that suggests a near name. */
@@ -26,9 +28,11 @@ int record_open(const struct store *store, const char *name, struct record *reco
                 struct error *error);
 void record_close(struct record *record);
 /* Makes the folder and locks it. The default image is bootstrapped if it is asked for and missing.
- * Without `keep`, the sandbox is removed when it ends. */
+ * Without `keep`, the sandbox is removed when it ends, and its record is left for record_save. */
 int record_create(const struct store *store, const struct spec *spec, const struct strings *command,
                   bool keep, struct record *record, struct error *error);
+/* Writes the record if that is still to do, and lets go of the images. */
+int record_save(struct record *record, struct error *error);
 /* Whoever holds the lock owns the folder: the supervisor, for all its life. Fails with kind "busy"
  * if it is not free within `seconds`. */
 int record_lock(const struct record *record, double seconds, struct error *error);

@@ -65,6 +65,7 @@ static int send_config(struct supervisor *supervisor, int channel, struct error 
 {
     AUTO_FREE struct init_config *config = xcalloc(1, sizeof(*config));
     config->id_count = ID_COUNT;
+    config->stays = supervisor->keep;
     config->single_id = supervisor->store->ids.mode == IDS_SINGLE;
     config->scope_sockets = supervisor->sockets_scoped =
         supervisor->spec.network == NET_HOST && lockdown_can_scope_sockets();
@@ -130,9 +131,12 @@ static int send_network(const struct supervisor *supervisor, int channel, struct
 static int guide_init(struct supervisor *supervisor, const struct mount_plan *plan, int channel,
                       struct error *error)
 {
-    if (send_plan(supervisor, plan, channel, error) == 0 &&
+    if (send_config(supervisor, channel, error) == 0 &&
+        send_plan(supervisor, plan, channel, error) == 0 &&
         (plan->host_network || send_network(supervisor, channel, error) == 0)) {
         /* These cost nothing now, while init is busy. */
+        if (record_save(&supervisor->record, error) < 0)
+            return -1;
         records_sweep(supervisor->store);
         store_sweep(supervisor->store);
         return supervisor->is_private ? 0 : server_listen(supervisor, error);
@@ -162,8 +166,7 @@ static int start_and_connect(struct supervisor *supervisor, struct error *error)
         return fail_errno(error, "cannot make the channel to init");
     AUTO_CLOSE int channel = ends[0];
     AUTO_CLOSE int far_end = ends[1];
-    if (send_config(supervisor, channel, error) < 0 || mounts_detach(&plan, error) < 0 ||
-        spawn_init(supervisor, &plan, far_end, error) < 0)
+    if (mounts_detach(&plan, error) < 0 || spawn_init(supervisor, &plan, far_end, error) < 0)
         return -1;
     close_fd(&far_end);
     if (guide_init(supervisor, &plan, channel, error) < 0 ||

@@ -240,40 +240,36 @@ void supervisor_on_init_lost(void *owner)
     supervisor_stop(supervisor, "init_died", 0);
 }
 
-static void wait_for_init(struct supervisor *supervisor)
+/* The kernel kills the rest of the sandbox with init, and lets init be reaped only after them. */
+static void kill_init(struct supervisor *supervisor)
 {
-    if (supervisor->init_pid > 0)
+    if (supervisor->init_pid > 0 && pidfd_signal(supervisor->init_pidfd, SIGKILL) == 0)
         wait_for_child(supervisor->init_pid);
-    supervisor->init_pid = 0;
 }
 
-static bool is_in_first_pid_namespace(void)
+/* True if init is all that is left. It writes nothing, and ends when its channel closes, so nobody
+ * need wait while the kernel unmounts. The machine's first process reaps it then; but that of a
+ * container may never, and a cgroup can be removed only once it is empty. */
+static bool can_leave_init(const struct supervisor *supervisor)
 {
-    /* The kernel's PROC_PID_INIT_INO. */
-    struct stat status;
-    return stat("/proc/self/ns/pid", &status) == 0 && status.st_ino == 0xEFFFFFFCU;
+    static const ino_t first_pid_namespace = 0xEFFFFFFCU; /* the kernel's PROC_PID_INIT_INO */
+    const struct job *job = supervisor->foreground;
+    struct stat namespace;
+    return job && job->has_exited && job->child.was_last && supervisor->channel.last_id == 1 &&
+           !resources_use_cgroups(supervisor->resources) &&
+           stat("/proc/self/ns/pid", &namespace) == 0 && namespace.st_ino == first_pid_namespace;
 }
 
 static void tear_down(struct supervisor *supervisor)
 {
     struct record *record = &supervisor->record;
     watch_close(&supervisor->server.listener);
-    /* The kernel kills the rest of the sandbox with init, and lets init be reaped only after them.
-     */
-    if (supervisor->init_pid > 0)
-        pidfd_signal(supervisor->init_pidfd, SIGKILL);
+    if (!can_leave_init(supervisor))
+        kill_init(supervisor);
     close_sessions(supervisor);
     while (!LIST_EMPTY(&supervisor->tasks))
         LIST_FIRST(&supervisor->tasks)->close(LIST_FIRST(&supervisor->tasks));
-
-    /* If nothing is left that could write, files can go while the kernel still unmounts. */
-    const struct job *job = supervisor->foreground;
-    bool is_still =
-        job && job->has_exited && job->child.was_last && supervisor->channel.last_id == 1;
-    if (!is_still || resources_use_cgroups(supervisor->resources))
-        wait_for_init(supervisor);
     resources_destroy(supervisor->resources);
-    channel_close(&supervisor->channel);
 
     cJSON *event = event_new("stop");
     cJSON_AddStringToObject(event, "reason", supervisor->stop_reason);
@@ -285,10 +281,7 @@ static void tear_down(struct supervisor *supervisor)
              ? record_mark_stopped(record, supervisor->stop_reason, &error)
              : record_discard(supervisor->store, record, &supervisor->writable_layers, &error)) < 0)
         error_report(&error);
-    /* What init has left to do is the kernel's own unmounting. The machine's first process reaps it
-     * then; that of a container may never, so there it is waited for. */
-    if (!is_in_first_pid_namespace())
-        wait_for_init(supervisor);
+    channel_close(&supervisor->channel);
     /* Only now may a client learn that it is over, since its next step may need the lock. */
     record_close(record);
     server_close(supervisor);

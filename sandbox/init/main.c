@@ -10,6 +10,7 @@
 #include <fcntl.h>
 #include <sched.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
@@ -84,6 +85,13 @@ static int set_up(struct init_config *config, struct error *error)
     return 0;
 }
 
+/* Most of the code that was paged in is never run again. */
+static void release_code(void)
+{
+    extern char __executable_start[], etext[];
+    madvise(__executable_start, (size_t)(etext - __executable_start), MADV_DONTNEED);
+}
+
 int main(void)
 {
     if (getpid() != 1) {
@@ -92,8 +100,11 @@ int main(void)
     }
     static struct init_config config;
     struct failure_message failure = {.header.type = MESSAGE_FAILED};
-    if (set_up(&config, &failure.error) == 0)
+    if (set_up(&config, &failure.error) == 0) {
+        if (config.stays)
+            release_code();
         init_serve(&config, &failure.error);
+    }
     send_with_fds(INIT_CHANNEL, &failure, sizeof(failure), NULL, 0);
     _exit(EXIT_HUTCH_ERROR);
 }
