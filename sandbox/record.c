@@ -163,12 +163,8 @@ static int hold_image(const struct store *store, const char *name, struct image 
     }
 }
 
-int record_save(struct record *record, struct error *error)
+static int write_record(const struct record *record, struct error *error)
 {
-    if (!record->is_unsaved)
-        return 0;
-    record->is_unsaved = false;
-    AUTO_CLOSE int hold = record->images_hold;
     if (json_bool(record->json, "keep", true))
         return json_write_file(record->folder, SANDBOX_RECORD, record->json, true, error);
     /* What is thrown away after a crash anyway need not pay for a rename. */
@@ -177,6 +173,16 @@ int record_save(struct record *record, struct error *error)
     if (create_file(record->folder, SANDBOX_RECORD, 0600, line.data) < 0)
         return fail_errno(error, "cannot write %s/" SANDBOX_RECORD, record->path);
     return 0;
+}
+
+int record_save(struct record *record, struct error *error)
+{
+    if (!record->is_unsaved)
+        return 0;
+    int result = write_record(record, error);
+    record->is_unsaved = false;
+    close_fd(&record->images_hold);
+    return result;
 }
 
 int record_create(const struct store *store, const struct spec *spec, const struct strings *command,
