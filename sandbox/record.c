@@ -163,23 +163,12 @@ static int hold_image(const struct store *store, const char *name, struct image 
     }
 }
 
-static int write_record(const struct record *record, struct error *error)
-{
-    if (json_bool(record->json, "keep", true))
-        return json_write_file(record->folder, SANDBOX_RECORD, record->json, true, error);
-    /* What is thrown away after a crash anyway need not pay for a rename. */
-    AUTO_BUFFER struct buffer line = {0};
-    json_append_line(&line, record->json);
-    if (create_file(record->folder, SANDBOX_RECORD, 0600, line.data) < 0)
-        return fail_errno(error, "cannot write %s/" SANDBOX_RECORD, record->path);
-    return 0;
-}
-
 int record_save(struct record *record, struct error *error)
 {
     if (!record->is_unsaved)
         return 0;
-    int result = write_record(record, error);
+    bool durable = json_bool(record->json, "keep", true);
+    int result = json_write_file(record->folder, SANDBOX_RECORD, record->json, durable, error);
     record->is_unsaved = false;
     close_fd(&record->images_hold);
     return result;
@@ -305,8 +294,12 @@ static void sweep_one(const struct store *store, const char *name)
     if (!has(&record, SANDBOX_STOPPED) && record_lock(&record, 0, &error) == 0 &&
         !has(&record, SANDBOX_STOPPED)) {
         record.json = json_read_file(record.folder, SANDBOX_RECORD, &error);
-        /* A record that cannot be read may be of a sandbox that someone wants: it stays. */
-        bool is_empty = !record.json && (error.code == ENOENT || !has(&record, SANDBOX_UPPER));
+        /* A record that cannot be read may be of a sandbox that someone wants: it stays. But only
+         * one that was never synced, which is a run's, can come out of a power cut with no bytes.
+         */
+        struct stat file;
+        bool is_empty = fstatat(record.folder, SANDBOX_RECORD, &file, 0) < 0 ? errno == ENOENT
+                                                                             : file.st_size == 0;
         int result = is_empty || !json_bool(record.json, "keep", true)
                          ? record_remove(store, &record, &error)
                          : record_mark_stopped(&record, "supervisor_died", &error);

@@ -6,6 +6,7 @@ keeps the bootstrapped stores between runs. With HUTCH_TEST_NO_SKIPS set, a skip
 
 import os
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
@@ -37,6 +38,14 @@ def sanitizer_reports(scratch):
     reports = [path.read_text() for path in folder.iterdir()]
     findings = [text for text in reports if "SUMMARY:" in text]
     assert not findings, "\n".join(findings[:5])
+
+
+@pytest.fixture(scope="session", autouse=True)
+def signals_not_ignored():
+    """A background job or nohup starts with these ignored, and hutch would then ignore them too."""
+    for number in (signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGTERM, signal.SIGTSTP):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture(scope="session")

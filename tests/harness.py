@@ -24,6 +24,14 @@ def wait_until(condition, seconds=10):
     return value
 
 
+class Process(subprocess.Popen):
+    def __exit__(self, failure, *rest):
+        """A test that has failed must not wait for a process that would have ended later."""
+        if failure:
+            self.kill()
+        super().__exit__(failure, *rest)
+
+
 class RpcError(Exception):
     def __init__(self, error):
         super().__init__(error["message"])
@@ -118,7 +126,7 @@ class Hutch:
             options.update(user=self.uid, group=self.uid, extra_groups=[])
         options.setdefault("cwd", "/")
         options.setdefault("stdin", subprocess.DEVNULL)
-        return subprocess.Popen([str(a) for a in argv], env=self.env | (env or {}), **options)
+        return Process([str(a) for a in argv], env=self.env | (env or {}), **options)
 
     def popen(self, *args, **options):
         return self.spawn([self.program, *args], **options)

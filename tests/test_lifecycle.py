@@ -168,3 +168,18 @@ def test_copies_from_a_stopped_sandbox_and_a_resume_do_not_break_each_other(hutc
     racers.append(hutch.popen("resume", box.name))
     assert [racer.wait(60) for racer in racers] == [0] * 4
     assert hutch.json("inspect", box.name)["state"] == "running"
+
+
+def test_a_runs_empty_record_is_swept_and_a_damaged_one_is_kept(hutch):
+    store = hutch.with_empty_store()
+    store("ls")
+    files = {
+        "lost/sandbox.json": "",
+        "lost/upper/a": "",
+        "hurt/sandbox.json": "{",
+        "hurt/upper/a": "",
+    }
+    for folder in hutch.folder(files).iterdir():
+        folder.rename(store.home / "sandboxes" / folder.name)
+    assert "damaged" in store("ls").stderr
+    assert os.listdir(store.home / "sandboxes") == ["hurt"]
