@@ -202,9 +202,9 @@ def test_disk_limit_outlives_its_scanner(user):
     box = user.start("--disk", "16m")
 
     def scanners():
-        outside = os.readlink("/proc/self/ns/pid")
+        init = box.init_pid()
         family = filter(is_alive, descendants(box.info["supervisor_pid"]))
-        return [pid for pid in family if os.readlink(f"/proc/{pid}/ns/pid") == outside]
+        return [pid for pid in family if int(pid) != init]
 
     [first] = scanners()
     os.kill(first, signal.SIGKILL)
