@@ -179,6 +179,7 @@ int proc_read_entry(int proc, pid_t pid, struct proc_entry *entry);
 int proc_table_read(int proc, struct proc_table *table);
 const struct proc_entry *proc_table_find(const struct proc_table *table, pid_t pid);
 void proc_table_free(struct proc_table *table);
+#define AUTO_TABLE __attribute__((cleanup(proc_table_free)))
 /* Signals exactly that process; ESRCH if another has taken its pid. */
 int proc_signal(int proc, const struct proc_entry *entry, int signal);
 
@@ -213,6 +214,7 @@ void timer_stop(struct timer *timer);
 void loop_step(void);
 double monotonic_seconds(void);
 double epoch_seconds(void);
+void sleep_seconds(double seconds);
 
 /* ---- text.c ---- */
 

@@ -45,6 +45,13 @@ double epoch_seconds(void)
     return clock_seconds(CLOCK_REALTIME);
 }
 
+void sleep_seconds(double seconds)
+{
+    time_t whole = (time_t)seconds;
+    struct timespec span = {.tv_sec = whole, .tv_nsec = (long)((seconds - (double)whole) * 1e9)};
+    nanosleep(&span, NULL);
+}
+
 void watch_start(struct watch *watch, int fd, uint32_t events,
                  void (*ready)(void *owner, uint32_t events), void *owner)
 {

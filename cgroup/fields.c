@@ -67,13 +67,6 @@ bool is_interactive_shell(int proc, const struct proc_entry *process)
            (field_number(buffer_text(&status), "SigIgn:", 16) & stop_signals) == stop_signals;
 }
 
-void sleep_seconds(double seconds)
-{
-    time_t whole = (time_t)seconds;
-    struct timespec span = {.tv_sec = whole, .tv_nsec = (long)((seconds - (double)whole) * 1e9)};
-    nanosleep(&span, NULL);
-}
-
 double thread_cpu_seconds(void)
 {
     struct timespec used;

@@ -28,7 +28,6 @@ int read_process_file(int proc, const struct proc_entry *process, const char *na
                       struct buffer *content);
 /* Whether it is an interactive shell. Used to spare those, never to trust them. */
 bool is_interactive_shell(int proc, const struct proc_entry *process);
-void sleep_seconds(double seconds);
 /* For pacing: unlike the time that passed, it does not grow when a sandbox hogs the machine. */
 double thread_cpu_seconds(void);
 

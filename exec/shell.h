@@ -62,7 +62,7 @@ struct shell {
     struct timer startup_timer, interrupt_timer, resend_timer, kill_timer;
 
     struct input_watch {
-        bool on, asked, suspected;
+        bool asked, suspected;
         double asked_at, interval;
         uint64_t output_seen;
         struct timer timer;

@@ -62,7 +62,6 @@ void shell_on_probe(void *owner, bool waits_for_input)
         watch->suspected = true;
         timer_start(&watch->timer, FIRST_INTERVAL, look, shell);
     } else {
-        watch->on = false;
         output_drain(&shell->output);
         shell->waits(shell->owner);
     }
@@ -71,8 +70,8 @@ void shell_on_probe(void *owner, bool waits_for_input)
 void shell_watch_input(struct shell *shell, bool on)
 {
     timer_stop(&shell->watch.timer);
-    shell->watch = (struct input_watch){
-        .on = on, .interval = FIRST_INTERVAL, .output_seen = shell->output.total};
+    shell->watch =
+        (struct input_watch){.interval = FIRST_INTERVAL, .output_seen = shell->output.total};
     if (on)
         timer_start(&shell->watch.timer, FIRST_INTERVAL, look, shell);
 }

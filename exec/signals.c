@@ -7,8 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define AUTO_TABLE __attribute__((cleanup(proc_table_free)))
-
 static size_t signal_entry(const struct channel *channel, const struct proc_entry *entry,
                            int signal)
 {

@@ -6,7 +6,6 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <time.h>
 #include <unistd.h>
 
 /* How long a sandbox may be between two states before a client gives up on it. */
@@ -38,7 +37,7 @@ int connection_open(const struct record *record, struct connection *connection, 
             return fail_as(error, "stopped",
                            "the sandbox %s is stopped; wake it with: hutch resume %s", record->name,
                            record->name);
-        nanosleep(&(struct timespec){.tv_nsec = 2000000}, NULL);
+        sleep_seconds(0.002);
     }
 }
 

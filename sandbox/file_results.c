@@ -98,18 +98,13 @@ static cJSON *collect_entries(struct reader *reader, const char *key, size_t mos
     return result;
 }
 
-bool wants_exact_bytes(const struct request *request)
-{
-    return strcmp(json_string(request->params, "encoding", ""), "base64") == 0;
-}
-
 cJSON *file_result_read(const struct request *request, const struct buffer *output,
                         struct error *error)
 {
     struct reader reader;
     if (!reader_start(&reader, output) || reader.size > FILE_READ_MOST)
         return fail_garbled(error);
-    bool as_text = !wants_exact_bytes(request);
+    bool as_text = !request_wants_base64(request);
     /* A character that the cut would split is left for the next read. */
     size_t split = utf8_unfinished(reader.data, reader.size);
     if (as_text && reader.summary.truncated && split < reader.size)

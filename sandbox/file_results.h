@@ -8,6 +8,3 @@ typedef cJSON *file_result(const struct request *request, const struct buffer *o
 
 file_result file_result_empty, file_result_read, file_result_write, file_result_edit,
     file_result_remove, file_result_stat, file_result_list, file_result_search;
-
-/* Whether the request's "encoding" is base64. */
-bool wants_exact_bytes(const struct request *request);

@@ -129,7 +129,7 @@ static int handle_edit(struct request *request, struct error *error)
     AUTO_STRINGS struct strings more = {0};
     strings_take(&more, xasprintf("old_size=%zu", texts.size));
     strings_take(&more, xasprintf("new_size=%zu", new.size));
-    strings_take(&more, xasprintf("exact=%d", wants_exact_bytes(request)));
+    strings_take(&more, xasprintf("exact=%d", request_wants_base64(request)));
     buffer_append(&texts, new.data, new.size);
     struct worker_call call = {.argv = &more, .input = &texts, .finish = file_result_edit};
     return start(request, "edit", call, error);

@@ -104,7 +104,7 @@ int record_lock(const struct record *record, double seconds, struct error *error
             return fail_errno(error, "cannot lock %s", record->path);
         if (monotonic_seconds() >= deadline)
             return fail_as(error, "busy", "the sandbox %s is in use", record->name);
-        nanosleep(&(struct timespec){.tv_nsec = 2000000}, NULL);
+        sleep_seconds(0.002);
     }
     if (was_removed(record))
         return fail_as(error, "not_found", "the sandbox %s was removed", record->name);

@@ -232,7 +232,7 @@ bool waits_for_input(int proc, pid_t shell)
     struct proc_entry leader;
     if (proc_read_entry(proc, entry.terminal_group, &leader) == 0 && leader.state == 'R')
         return false;
-    __attribute__((cleanup(proc_table_free))) struct proc_table table = {0};
+    AUTO_TABLE struct proc_table table = {0};
     return proc_table_read(proc, &table) == 0 &&
            terminal_is_awaited(proc, &table, entry.terminal, 0);
 }
