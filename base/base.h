@@ -157,7 +157,7 @@ int pidfd_of(pid_t pid);
 int pidfd_signal(int pidfd, int signal);
 uint64_t random_number(void);
 
-/* ---- proctable.c: the processes that one mount of /proc shows ---- */
+/* ---- proctable.c: a process's init and its descendants, as one mount of /proc shows them ---- */
 
 struct proc_entry {
     pid_t pid, parent, group, session;
@@ -175,13 +175,29 @@ struct proc_table {
     size_t count;
 };
 
+/* Names the one init that this process deals with. Until then it is pid 1, and all that a /proc
+ * shows is its family. Once another init has ended, its family is empty. */
+int proc_set_init(int proc, pid_t pid);
+pid_t proc_init(void);
+/* Whether a process or thread is a descendant of init. */
+bool proc_is_inside(int proc, pid_t pid);
+
 int proc_read_entry(int proc, pid_t pid, struct proc_entry *entry);
+/* Init and its descendants. */
 int proc_table_read(int proc, struct proc_table *table);
 const struct proc_entry *proc_table_find(const struct proc_table *table, pid_t pid);
+/* `marks` has a place for each entry. Marks the descendants of all that are marked. */
+void proc_mark_descendants(const struct proc_table *table, bool *marks);
 void proc_table_free(struct proc_table *table);
 #define AUTO_TABLE __attribute__((cleanup(proc_table_free)))
-/* Signals exactly that process; ESRCH if another has taken its pid. */
+/* Signals exactly that process; ESRCH if another has taken its pid, or if it is not inside. */
 int proc_signal(int proc, const struct proc_entry *entry, int signal);
+/* Kills a process. Where pids inside are the caller's own, its whole group goes in the same step,
+ * which no fork can outrun. */
+int proc_kill_group(int proc, const struct proc_entry *entry);
+/* For a subreaper that is its own init: returns once it has no descendant. It can be outrun only by
+ * processes that may still change their group. */
+void proc_kill_descendants(int proc);
 
 /* ---- loop.c: the process's one event loop ---- */
 

@@ -4,9 +4,17 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
+
+/* A longer line of ancestors is taken for a loop, which reused pids can make. */
+#define MAX_ANCESTORS 32768
+#define KILL_ROUND_SECONDS 0.001
+
+static struct proc_entry init = {.pid = 1};
 
 /* Field numbers of /proc/PID/stat, from proc(5). */
 enum {
@@ -62,6 +70,72 @@ int proc_read_entry(int proc, pid_t pid, struct proc_entry *entry)
     return read_stat(proc, path, pid, entry);
 }
 
+int proc_set_init(int proc, pid_t pid)
+{
+    return pid == 1 ? 0 : proc_read_entry(proc, pid, &init);
+}
+
+pid_t proc_init(void)
+{
+    return init.pid;
+}
+
+static bool is_init(const struct proc_entry *entry)
+{
+    return entry->pid == init.pid && entry->start_ticks == init.start_ticks;
+}
+
+bool proc_is_inside(int proc, pid_t pid)
+{
+    if (init.pid == 1 || pid == init.pid)
+        return pid != init.pid;
+    struct proc_entry child;
+    if (proc_read_entry(proc, pid, &child) < 0)
+        return false;
+    for (int steps = 0; steps < MAX_ANCESTORS && child.parent > 0; steps++) {
+        struct proc_entry parent;
+        /* If a parent has just ended, its child has another by now: begin again. */
+        if (proc_read_entry(proc, child.parent, &parent) < 0 ||
+            parent.start_ticks > child.start_ticks) {
+            pid_t lost = child.parent;
+            if ((proc_read_entry(proc, child.pid, &child) == 0 && child.parent == lost) ||
+                proc_read_entry(proc, pid, &child) < 0)
+                return false;
+        } else if (is_init(&parent)) {
+            return true;
+        } else {
+            child = parent;
+        }
+    }
+    return false;
+}
+
+static void keep_family(struct proc_table *table)
+{
+    AUTO_FREE bool *kept = xcalloc(table->count + 1, sizeof(bool));
+    for (size_t i = 0; i < table->count; i++)
+        kept[i] = is_init(&table->entries[i]);
+    proc_mark_descendants(table, kept);
+    size_t count = 0;
+    for (size_t i = 0; i < table->count; i++)
+        if (kept[i])
+            table->entries[count++] = table->entries[i];
+    table->count = count;
+}
+
+void proc_mark_descendants(const struct proc_table *table, bool *marks)
+{
+    /* Parents mostly come first; further passes are for pids that have wrapped around. */
+    for (bool grew = true; grew;) {
+        grew = false;
+        for (size_t i = 0; i < table->count; i++) {
+            const struct proc_entry *parent = proc_table_find(table, table->entries[i].parent);
+            if (!marks[i] && parent && marks[parent - table->entries])
+                marks[i] = grew = true;
+        }
+    }
+}
+
 int proc_table_read(int proc, struct proc_table *table)
 {
     AUTO_DIR DIR *dir = open_dir(proc, ".");
@@ -80,6 +154,8 @@ int proc_table_read(int proc, struct proc_table *table)
         }
         table->entries[table->count++] = entry;
     }
+    if (init.pid != 1)
+        keep_family(table);
     return 0;
 }
 
@@ -109,9 +185,37 @@ int proc_signal(int proc, const struct proc_entry *entry, int signal)
     AUTO_CLOSE int process = openat(proc, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     struct proc_entry now;
     if (process < 0 || read_stat(process, "stat", entry->pid, &now) < 0 ||
-        now.start_ticks != entry->start_ticks) {
+        now.start_ticks != entry->start_ticks || !proc_is_inside(proc, entry->pid)) {
         errno = ESRCH;
         return -1;
     }
     return pidfd_signal(process, signal);
+}
+
+int proc_kill_group(int proc, const struct proc_entry *entry)
+{
+    if (proc_signal(proc, entry, SIGKILL) < 0)
+        return -1;
+    /* A group lies within a session, and one that a descendant began holds descendants alone. */
+    if (init.pid != 1 && entry->session != init.session && entry->group > 1)
+        killpg(entry->group, SIGKILL);
+    return 0;
+}
+
+void proc_kill_descendants(int proc)
+{
+    for (siginfo_t any; waitid(P_ALL, 0, &any, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0;) {
+        AUTO_TABLE struct proc_table table = {0};
+        proc_table_read(proc, &table);
+        /* Until a child is reaped, nobody outside can have its number or its group's. */
+        for (size_t i = 0; i < table.count; i++) {
+            if (table.entries[i].parent == init.pid)
+                proc_kill_group(proc, &table.entries[i]);
+            else
+                proc_signal(proc, &table.entries[i], SIGKILL);
+        }
+        sleep_seconds(KILL_ROUND_SECONDS);
+        while (waitpid(-1, NULL, WNOHANG | __WALL) > 0)
+            continue;
+    }
 }

@@ -1,5 +1,5 @@
-/* Signals processes of the sandbox. Runs in the supervisor, which finds them in the sandbox's own
- * /proc and so cannot name any process outside. */
+/* Signals processes of the sandbox. Runs in the supervisor, through base/proctable.c, which
+ * reaches no process outside. */
 #include "exec/exec.h"
 
 #include <signal.h>
@@ -12,7 +12,7 @@ static size_t signal_entry(const struct channel *channel, const struct proc_entr
 {
     /* A process whose first thread has left looks like a zombie, yet its other threads run. */
     bool is_dead = entry->state == 'Z' && entry->threads <= 1;
-    return entry->pid > 1 && !is_dead && proc_signal(channel->proc, entry, signal) == 0;
+    return !is_dead && proc_signal(channel->proc, entry, signal) == 0;
 }
 
 /* 0 matches any group or session. */
@@ -71,16 +71,8 @@ size_t kill_command(const struct channel *channel, uint32_t id, pid_t spared)
         doomed[i] =
             table.entries[i].pid != spared && has_tag(channel->proc, table.entries[i].pid, id);
 
-    /* sudo and su reset the limit that holds the tag, so descendants count too. Parents mostly come
-     * first; further passes are for pids that have wrapped around. */
-    for (bool grew = true; grew;) {
-        grew = false;
-        for (size_t i = 0; i < table.count; i++) {
-            const struct proc_entry *parent = proc_table_find(&table, table.entries[i].parent);
-            if (!doomed[i] && parent && doomed[parent - table.entries])
-                doomed[i] = grew = true;
-        }
-    }
+    /* sudo and su reset the limit that holds the tag, so descendants count too. */
+    proc_mark_descendants(&table, doomed);
     size_t count = 0;
     for (size_t i = 0; i < table.count; i++)
         if (doomed[i])
