@@ -1,11 +1,17 @@
 /* hutch cp: one end of the copy runs here with the caller's rights, the other in a worker inside,
  * and a pipe joins them. */
-#include "cli/copy.h"
+#include "cli/cli.h"
 #include "exec/files/files.h"
 
 #include <errno.h>
 #include <signal.h>
 #include <string.h>
+
+struct copy {
+    const char *source, *target;
+    const char *user; /* inside; NULL for the sandbox's own */
+    bool follow;      /* if the source is a link, copy what it points to */
+};
 
 /* Starts the worker, and returns this side's end of the pipe. Frees `params`. */
 static int start_worker(struct connection *connection, const char *method, cJSON *params,
@@ -33,7 +39,7 @@ static int await_worker(struct connection *connection, struct error *error)
     return result ? 0 : -1;
 }
 
-int copy_in(struct connection *connection, const struct copy *copy, struct error *error)
+static int copy_in(struct connection *connection, const struct copy *copy, struct error *error)
 {
     AUTO_FREE char *name = copy_name_of(copy->source);
     cJSON *params = cJSON_CreateObject();
@@ -56,7 +62,7 @@ int copy_in(struct connection *connection, const struct copy *copy, struct error
     return await_worker(connection, failed_here ? &ignored : error) < 0 ? -1 : result;
 }
 
-int copy_out(struct connection *connection, const struct copy *copy, struct error *error)
+static int copy_out(struct connection *connection, const struct copy *copy, struct error *error)
 {
     cJSON *params = cJSON_CreateObject();
     cJSON_AddStringToObject(params, "path", copy->source);
@@ -66,8 +72,7 @@ int copy_out(struct connection *connection, const struct copy *copy, struct erro
         return -1;
 
     AUTO_FREE char *name = copy_name_of(copy->source);
-    struct copy_target target = {
-        .path = copy->target, .name = name, .on_host = true, .max_bytes = copy->max_bytes};
+    struct copy_target target = {.path = copy->target, .name = name, .on_host = true};
     int result = copy_unpack(&target, pipe, error);
     close_fd(&pipe);
     /* If the stream was cut off, the worker knows why. */

@@ -48,6 +48,14 @@ struct copy_source {
     bool on_host; /* says on stderr what is left out */
 };
 
+/* What became of a copy of untrusted artifacts. */
+struct copy_tally {
+    uint64_t entries, bytes; /* accepted; the bytes are those in files */
+    uint64_t left_out;
+    struct strings reasons; /* "PATH: why", for the first few that were left out */
+    bool is_over_limit;
+};
+
 struct copy_target {
     const char *path;
     /* What the copy is called if `path` is a folder; "." puts a folder's content straight there. */
@@ -56,12 +64,18 @@ struct copy_target {
     bool keep_setuid; /* and setgid */
     /* The most to accept, counting COPY_ENTRY_COST for each entry; 0 for no limit. */
     uint64_t max_bytes;
+    uint64_t bytes_spent; /* of max_bytes, by earlier copies */
+    /* If set, a link that can lead out of the copy is left out, and modes are made ordinary. */
+    struct copy_tally *artifact;
 };
 
-#define COPY_ENTRY_COST 512
+/* What a folder or a small file takes on a disk. */
+#define COPY_ENTRY_COST 4096
 
 /* The copy_target name for a source path, by the rules of `docker cp`. */
 char *copy_name_of(const char *source);
+/* `top` and `path` with one slash between them. */
+char *join_path(const char *top, const char *path);
 /* A pipe as large as is allowed, so that the two ends take turns less often. */
 int copy_pipe(int ends[2], struct error *error);
 /* If the reader leaves, the error's code is EPIPE; the caller must ignore SIGPIPE. */

@@ -122,8 +122,6 @@ struct walk {
 };
 
 int walk_tree(const struct walk *walk, int top, struct error *error);
-/* `top` and `path` with one slash between them. */
-char *join_path(const char *top, const char *path);
 int fail_visit(struct error *error, const char *verb, const char *top, const struct visit *visit);
 
 /* ---- pattern.c ---- */

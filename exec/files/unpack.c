@@ -12,6 +12,8 @@
 #include <sys/param.h>
 #include <unistd.h>
 
+#define MAX_REASONS 10
+
 struct unpacker {
     const struct copy_target *target;
     int pipe;
@@ -71,6 +73,26 @@ static int take_text(struct unpacker *unpacker, char *text, size_t size, size_t 
     return strlen(text) == size ? 0 : fail_malformed(unpacker);
 }
 
+/* Before any of the entry is written. */
+static int charge(struct unpacker *unpacker, const struct file_entry *entry)
+{
+    struct copy_tally *tally = unpacker->target->artifact;
+    uint64_t most = unpacker->target->max_bytes;
+    uint64_t bytes = S_ISREG(entry->mode) ? entry->size : 0;
+    if (most > 0 && COPY_ENTRY_COST + bytes > most - unpacker->accepted) {
+        if (tally)
+            tally->is_over_limit = true;
+        return fail_as(unpacker->error, "too_large", "the copy to %s is over the limit of %s",
+                       unpacker->target->path, format_size(most).text);
+    }
+    unpacker->accepted += COPY_ENTRY_COST + bytes;
+    if (tally) {
+        tally->entries++;
+        tally->bytes += bytes;
+    }
+    return 0;
+}
+
 static int take_item(struct unpacker *unpacker, struct item *item)
 {
     const struct file_entry *entry = &item->entry;
@@ -80,14 +102,7 @@ static int take_item(struct unpacker *unpacker, struct item *item)
         return -1;
     if (entry->mtime_nanoseconds >= 1000000000 || entry->size > INT64_MAX)
         return fail_malformed(unpacker);
-
-    uint64_t most = unpacker->target->max_bytes;
-    uint64_t cost = entry->mode ? COPY_ENTRY_COST + (S_ISREG(entry->mode) ? entry->size : 0) : 0;
-    if (most > 0 && cost > most - unpacker->accepted)
-        return fail_as(unpacker->error, "too_large", "the copy to %s is over the limit of %s",
-                       unpacker->target->path, format_size(most).text);
-    unpacker->accepted += cost;
-    return 0;
+    return entry->mode ? charge(unpacker, entry) : 0;
 }
 
 static int take_content(struct unpacker *unpacker, int file, uint64_t size, const char *path)
@@ -104,6 +119,9 @@ static int take_content(struct unpacker *unpacker, int file, uint64_t size, cons
 
 static mode_t mode_of(const struct unpacker *unpacker, const struct item *item)
 {
+    /* The caller must be able to read and remove an artifact, and nobody else to change it. */
+    if (unpacker->target->artifact)
+        return (item->entry.mode & 0755) | (S_ISDIR(item->entry.mode) ? 0700 : 0600);
     return item->entry.mode & (unpacker->target->keep_setuid ? ALLPERMS : ACCESSPERMS | S_ISVTX);
 }
 
@@ -166,8 +184,41 @@ static int unpack_file(struct unpacker *unpacker, const struct item *item, const
     return set_mode_and_time(unpacker, file, item, slot->path);
 }
 
+static void leave_out(const struct unpacker *unpacker, const char *path, const char *what)
+{
+    struct copy_tally *tally = unpacker->target->artifact;
+    if (tally && ++tally->left_out <= MAX_REASONS)
+        strings_take(&tally->reasons, xasprintf("%s: it is a %s", path, what));
+    else if (!tally && unpacker->target->on_host)
+        notice("left out %s: it is a %s", path, what);
+}
+
+/* Whether a link that lies `depth` folders deep in the copy stays in it. A ".." after a name is
+ * refused, since that name may be a link itself; so no chain of accepted links can leave either. */
+static bool link_stays_inside(const char *link, size_t depth)
+{
+    bool has_descended = false;
+    if (link[0] == '/')
+        return false;
+    for (const char *rest = link; *rest; rest += strspn(rest, "/")) {
+        AUTO_FREE char *name = xstrndup(rest, strcspn(rest, "/"));
+        rest += strlen(name);
+        if (strcmp(name, "..") == 0 && (has_descended || --depth == 0))
+            return false;
+        has_descended |= !is_dot_or_dots(name);
+    }
+    return true;
+}
+
 static int unpack_link(struct unpacker *unpacker, const struct item *item, const struct slot *slot)
 {
+    if (unpacker->target->artifact && slot->depth == 0)
+        return fail_as(unpacker->error, "bad_link",
+                       "it is a symbolic link; name what it points to instead");
+    if (unpacker->target->artifact && !link_stays_inside(item->link, slot->depth)) {
+        leave_out(unpacker, slot->path, "link that can lead out of the copy");
+        return 0;
+    }
     char temporary[32];
     temporary_name(temporary);
     struct times times = times_of(item);
@@ -240,8 +291,7 @@ static int unpack_item(struct unpacker *unpacker, const struct item *item, const
         return unpack_folder(unpacker, item, slot);
     if (slot->depth == 0)
         return fail_malformed(unpacker);
-    if (unpacker->target->on_host)
-        notice("left out %s: it is a %s", slot->path, file_type_name(item->entry.mode));
+    leave_out(unpacker, slot->path, file_type_name(item->entry.mode));
     return 0;
 }
 
@@ -298,7 +348,8 @@ int copy_unpack(const struct copy_target *target, int pipe, struct error *error)
 {
     if (!*target->name || strchr(target->name, '/') || strcmp(target->name, "..") == 0)
         return fail_as(error, "invalid_params", "\"%s\" is not one file's name", target->name);
-    struct unpacker unpacker = {.target = target, .pipe = pipe, .error = error};
+    struct unpacker unpacker = {
+        .target = target, .pipe = pipe, .accepted = target->bytes_spent, .error = error};
     int result = unpack_top(&unpacker);
     buffer_free(&unpacker.input);
     return result;
