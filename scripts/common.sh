@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034
 # Shared by the scripts that set a machine up. Sourcing it enters the repository.
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 
@@ -7,6 +7,13 @@ product_packages=(
     libarchive-dev libcap-dev libcjson-dev libgit2-dev libmnl-dev libseccomp-dev zlib1g-dev
     debian-archive-keyring mmdebstrap mount uidmap
 )
+test_packages=(
+    libcmocka-dev python3-pytest python3-pytest-xdist python3-yaml
+    bsdutils busybox-static bzip2 gdb git iputils-ping nodejs procps strace tmux vim-tiny xz-utils
+    zstd
+)
+sanitizer_packages=(clang libclang-rt-dev)
+lint_packages=(clang-tidy git libcmocka-dev python3-venv shellcheck)
 
 # Installs those of the packages that are missing, with sudo unless the caller is root.
 install_packages() {

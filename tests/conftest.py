@@ -2,11 +2,15 @@
 
 HUTCH_TEST_BUILD names the build folder (default: build). HUTCH_TEST_CACHE names the folder that
 keeps the bootstrapped stores between runs. With HUTCH_TEST_NO_SKIPS set, a skip is a failure.
+
+Each of pytest-xdist's workers has its own scratch folder, install, mount namespace, sanitizer
+reports and stores. They share the machine: its processes, ports, cgroups and CPUs.
 """
 
 import os
 import shutil
 import signal
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -40,8 +44,7 @@ def sanitizer_reports(scratch):
     assert not findings, "\n".join(findings[:5])
 
 
-@pytest.fixture(scope="session", autouse=True)
-def signals_not_ignored():
+def pytest_configure():
     """A background job or nohup starts with these ignored, and hutch would then ignore them too."""
     for number in (signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGTERM, signal.SIGTSTP):
         if signal.getsignal(number) == signal.SIG_IGN:
@@ -60,19 +63,74 @@ def caller_uids(scratch):
     return playable_callers(scratch)
 
 
+class Stores:
+    """A store for each kind of caller. These last between runs; "debian" is made on first use."""
+
+    def __init__(self, program, uids):
+        self.program, self.uids = program, uids
+        self.has_debian = set()
+
+    def cached(self, kind):
+        return Hutch(self.program, kind, self.uids[kind], cached_store(kind, self.uids[kind]))
+
+    def open(self, kind):
+        return self.cached(kind)
+
+    def add_debian(self, kind):
+        """hutch itself sees to it that workers who ask at once bootstrap only once."""
+        self.cached(kind)("run", "--", "true", timeout=900)
+
+
+class WorkerStores(Stores):
+    """Stores of one worker's own, since any hutch command sweeps what another test has just killed.
+
+    The image's files are hard links to the cached ones, which no sandbox can change.
+    """
+
+    def __init__(self, program, uids):
+        super().__init__(program, uids)
+        self.folder = Path(tempfile.mkdtemp(prefix="worker-", dir=self.cached("root").home.parent))
+        self.folder.chmod(0o755)
+
+    def open(self, kind):
+        home = self.folder / kind
+        home.mkdir(exist_ok=True)
+        os.chown(home, self.uids[kind], -1)
+        return Hutch(self.program, kind, self.uids[kind], home)
+
+    def add_debian(self, kind):
+        super().add_debian(kind)
+        cached, own = self.cached(kind), self.open(kind)
+        own("image", "ls")
+        [layers] = [i["layers"] for i in cached.json("image", "ls") if i["name"] == "debian"]
+        for path in [*(f"layers/{layer}" for layer in layers), "images/debian.json"]:
+            subprocess.run(["cp", "-a", "--link", cached.home / path, own.home / path], check=True)
+
+
+@pytest.fixture(scope="session")
+def stores(program, caller_uids):
+    if "PYTEST_XDIST_WORKER" not in os.environ:
+        yield Stores(program, caller_uids)
+        return
+    assert os.getuid() == 0, "only root can give each worker its own stores: leave out -n"
+    own = WorkerStores(program, caller_uids)
+    yield own
+    subprocess.run(["rm", "-rf", "--one-file-system", own.folder], check=True)
+
+
 @pytest.fixture
-def caller(program, caller_uids):
-    """Makes a Hutch of a kind. Its store lasts between runs; "debian" is made on first use."""
+def caller(stores, caller_uids):
+    """Makes a Hutch of a kind, which is cleaned up after the test."""
     made = []
 
     def make(kind, debian=True):
         if kind not in caller_uids:
             pytest.skip(f"cannot play the caller '{kind}': run the tests as root")
-        hutch = Hutch(program, kind, caller_uids[kind], cached_store(kind, caller_uids[kind]))
-        made.append(hutch)
-        if debian and not any(i["name"] == "debian" for i in hutch.json("image", "ls")):
-            hutch("run", "--", "true", timeout=900)
-        return hutch
+        if debian and kind not in stores.has_debian:
+            stores.add_debian(kind)
+            stores.has_debian.add(kind)
+        made.append(stores.open(kind))
+        return made[-1]
 
     yield make
     for hutch in made:
