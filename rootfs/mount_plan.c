@@ -40,6 +40,8 @@ static struct mount_plan *carry_plan(struct codec *codec, const struct mount_pla
     plan->folder = carry_text(codec, plan->folder);
     plan->hostname = carry_text(codec, plan->hostname);
     plan->workdir = carry_text(codec, plan->workdir);
+    plan->added_hosts = carry_text(codec, plan->added_hosts);
+    plan->resolver = carry_text(codec, plan->resolver);
 
     struct store *store = carry(codec, plan->store, sizeof(*store));
     plan->store = store;

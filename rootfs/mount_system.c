@@ -79,15 +79,16 @@ static int mount_etc_files(const struct mount_plan *plan, const struct host_file
         return -1;
     AUTO_FREE char *hostname = xasprintf("%s\n", plan->hostname);
     AUTO_FREE char *hosts = xasprintf("127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost\n"
-                                      "127.0.1.1\t%s\n%s",
-                                      plan->hostname, buffer_text(&host->hosts));
+                                      "127.0.1.1\t%s\n%s%s",
+                                      plan->hostname, plan->added_hosts ? plan->added_hosts : "",
+                                      buffer_text(&host->hosts));
+    const char *resolver = plan->resolver ? plan->resolver : "# This sandbox has no network.\n";
     const struct {
         const char *path, *text;
     } files[] = {
         {"/etc/hostname", hostname},
         {"/etc/hosts", hosts},
-        {"/etc/resolv.conf",
-         plan->host_network ? buffer_text(&host->resolver) : "# This sandbox has no network.\n"},
+        {"/etc/resolv.conf", plan->host_network ? buffer_text(&host->resolver) : resolver},
     };
     for (size_t i = 0; i < COUNT(files); i++) {
         const char *name = files[i].path + strlen("/etc/");

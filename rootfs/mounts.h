@@ -56,7 +56,9 @@ struct mount_plan {
     const char *folder;           /* the sandbox's, absolute */
     const struct strings *layers; /* lowest first; empty for the image "host" */
     const char *hostname;
-    const char *workdir; /* made if it is missing; may be NULL */
+    const char *workdir;     /* made if it is missing; may be NULL */
+    const char *added_hosts; /* lines for /etc/hosts; may be NULL */
+    const char *resolver;    /* /etc/resolv.conf, unless the host's is used; may be NULL */
     bool host_network;
     bool throwaway;
     int idmapped[MAX_VOLUMES]; /* under IDS_SHIFTED, each volume as a detached mount */
