@@ -1,0 +1,3 @@
+foreach(file apparmor seccomp.json)
+  hutch_data_file(${file} share/hutch/deploy)
+endforeach()
