@@ -4,3 +4,5 @@ file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_executable(hutch ${sources})
 target_link_libraries(hutch PRIVATE sandbox Threads::Threads)
 hutch_program(hutch bin)
+
+add_subdirectory(verify)
