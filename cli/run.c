@@ -30,7 +30,7 @@ static void creation_free(struct creation *creation)
 
 static void hint_at_network(const struct creation *creation)
 {
-    if (!creation->spec.network_chosen && isatty(STDIN_FILENO) && isatty(STDERR_FILENO) &&
+    if (!creation->spec.network.chosen && isatty(STDIN_FILENO) && isatty(STDERR_FILENO) &&
         create_file(creation->store.fd, NETWORK_HINT_GIVEN, 0600, "") == 0)
         notice("this sandbox has no network; for apt, pip or git, add --net host");
 }

@@ -105,10 +105,15 @@ static cJSON *fetch_stats(const struct store *store, const char *name, struct er
     return stats;
 }
 
+static void add_bytes(struct strings *cells, const cJSON *network, const char *key)
+{
+    strings_add(cells, network ? format_size((uint64_t)json_number(network, key, 0)).text : "-");
+}
+
 static void print_stats(const cJSON *list)
 {
-    static const char *const headings[] = {"NAME",     "MEMORY", "PEAK",     "LIMIT",
-                                           "CPU TIME", "PIDS",   "OOM KILLS"};
+    static const char *const headings[] = {"NAME", "MEMORY",    "PEAK",   "LIMIT",  "CPU TIME",
+                                           "PIDS", "OOM KILLS", "NET IN", "NET OUT"};
     AUTO_STRINGS struct strings cells = {0};
     add_cells(&cells, headings, COUNT(headings));
     const cJSON *stats;
@@ -121,6 +126,8 @@ static void print_stats(const cJSON *list)
         strings_take(&cells, xasprintf("%.2f s", json_number(stats, "cpu_seconds", 0)));
         strings_take(&cells, xasprintf("%.0f", json_number(stats, "pids", 0)));
         strings_take(&cells, xasprintf("%.0f", json_number(stats, "oom_kills", 0)));
+        add_bytes(&cells, json_get(stats, "network"), "bytes_in");
+        add_bytes(&cells, json_get(stats, "network"), "bytes_out");
     }
     print_table(&cells, COUNT(headings));
 }
@@ -179,7 +186,7 @@ const struct command command_inspect = {
 const struct command command_stats = {
     .name = "stats",
     .usage = "[options] [NAME]",
-    .summary = "Show the memory, CPU time and processes of one sandbox, or of all that run",
+    .summary = "Show the memory, CPU time and traffic of one sandbox, or of all that run",
     .examples = "hutch stats\n"
                 "hutch stats box --json\n",
     .flags = json_flag,

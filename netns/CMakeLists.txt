@@ -1,4 +1,4 @@
-add_library(netns STATIC create.c)
+add_library(netns STATIC address.c create.c rules.c)
 target_link_libraries(netns PUBLIC base PkgConfig::MNL)
 
 # Apart, so that the static init can link it.

@@ -4,10 +4,13 @@
 
 #include <errno.h>
 #include <libmnl/libmnl.h>
+#include <linux/nsfs.h>
 #include <linux/rtnetlink.h>
+#include <linux/sockios.h>
 #include <net/if.h>
 #include <sched.h>
 #include <stdalign.h>
+#include <sys/ioctl.h>
 
 /* The kernel gives loopback this index in every namespace. */
 #define LOOPBACK_INDEX 1
@@ -53,4 +56,30 @@ int netns_create(int owner, struct error *error)
     if (raise_loopback(control) < 0)
         return fail_errno(error, "cannot bring up the loopback interface");
     return take_fd(&control);
+}
+
+struct call {
+    int users, network;
+    int (*function)(void *argument);
+    void *argument;
+};
+
+static int call_inside(void *argument)
+{
+    const struct call *call = argument;
+    bool failed = setns(call->users, CLONE_NEWUSER) < 0 || setns(call->network, CLONE_NEWNET) < 0 ||
+                  call->function(call->argument) < 0;
+    return failed ? errno : 0;
+}
+
+int netns_call(int socket, int (*function)(void *argument), void *argument)
+{
+    AUTO_CLOSE int network = ioctl(socket, SIOCGSKNS);
+    AUTO_CLOSE int users = network < 0 ? -1 : ioctl(network, NS_GET_USERNS);
+    if (users < 0)
+        return -1;
+    struct call call = {users, network, function, argument};
+    pid_t pid = spawn_sharing_memory(call_inside, &call, CLONE_FILES, NULL);
+    errno = pid < 0 ? errno : wait_for_child(pid);
+    return errno ? -1 : 0;
 }

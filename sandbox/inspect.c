@@ -24,20 +24,6 @@ static const char *users_gap(const struct id_map *ids)
     return NULL;
 }
 
-static void add_network(const struct supervisor *supervisor, cJSON *enforced)
-{
-    if (supervisor->spec.network != NET_HOST)
-        add_entry(enforced, "network", "network namespace", NULL);
-    else if (supervisor->sockets_scoped)
-        add_entry(enforced, "network", "Landlock, for abstract unix sockets only",
-                  "--net host reaches all that the host reaches, its loopback too");
-    else
-        add_entry(
-            enforced, "network", "nothing",
-            "--net host reaches all that the host reaches, its loopback and its abstract unix "
-            "sockets too");
-}
-
 static cJSON *describe_enforcement(const struct supervisor *supervisor)
 {
     const struct spec *spec = &supervisor->spec;
@@ -48,7 +34,7 @@ static cJSON *describe_enforcement(const struct supervisor *supervisor)
     cJSON *files = add_entry(enforced, "files", "mount namespace", NULL);
     cJSON_AddBoolToObject(files, "read_only", spec->mounts.read_only);
     add_entry(enforced, "processes", "pid, ipc, uts and cgroup namespaces", NULL);
-    add_network(supervisor, enforced);
+    cJSON_AddItemToObject(enforced, "network", network_describe(supervisor));
     add_entry(enforced, "system_calls",
               spec->lockdown.seccomp ? "seccomp, with the policy's profile" : "seccomp allow-list",
               spec->lockdown.seccomp ? "all that the profile allows is allowed, new namespaces too"

@@ -28,6 +28,7 @@ static int handle_stats(struct request *request, struct error *error)
     cJSON_AddNumberToObject(result, "pids", (double)usage.pids);
     cJSON_AddNumberToObject(result, "oom_kills", (double)usage.oom_kills);
     cJSON_AddNumberToObject(result, "uptime_seconds", monotonic_seconds() - supervisor->started_at);
+    network_add_stats(supervisor, result);
     cJSON *limits = cJSON_AddObjectToObject(result, "limits");
     add_limit(limits, "memory", (double)spec->limits.memory);
     add_limit(limits, "cpus", spec->limits.cpus);

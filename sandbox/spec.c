@@ -88,19 +88,6 @@ static int apply_user(struct spec *spec, const char *text, struct error *error)
     return set_text(&spec->user, text, error);
 }
 
-static int apply_net(struct spec *spec, const char *text, struct error *error)
-{
-    static const char *const modes[] = {[NET_NONE] = "none", [NET_HOST] = "host", NULL};
-    if (strcasecmp(text, "nat") == 0 || starts_with(text, "private:"))
-        return fail(error, "'%s' is not in this version of hutch; use none or host", text);
-    int mode = option_choose(text, modes, "a kind of network", error);
-    if (mode < 0)
-        return -1;
-    spec->network = (enum network_mode)mode;
-    spec->network_chosen = true;
-    return 0;
-}
-
 /* With one level, there is nothing to store and no flag can lower a policy's. */
 static int apply_level(struct spec *spec, const char *text, struct error *error)
 {
@@ -204,8 +191,13 @@ static const struct sandbox_option table[] = {
      .takes_number = true},
     {{"cgroup-parent", 0, FLAG_VALUE, "PATH", "a delegated cgroup to make the sandbox's in"},
      apply_cgroup_parent},
-    {{"net", 0, FLAG_VALUE, "none|host", "the network (default: none, with loopback alone)"},
-     apply_net},
+    {{"net", 0, FLAG_VALUE, "MODE", "none (the default), nat, host or private:NAME"}, apply_net},
+    {{"allow-host", 0, FLAG_LIST, "HOST[:PORT]", "reach only these: NAME, *.NAME or a CIDR block"},
+     apply_allow_host,
+     .subject = whole_subject},
+    {{"add-host", 0, FLAG_LIST, "NAME:IP", "give a name an address; host-gateway opens the host"},
+     apply_add_host,
+     .subject = added_host_subject},
     {{"policy", 0, FLAG_VALUE, "NAME|FILE", "start from a policy: default, ci or a JSON file"},
      apply_policy,
      .fallback = "default",
@@ -312,7 +304,7 @@ static int apply_all(struct spec *spec, struct error *error)
             return -1;
         }
     }
-    return 0;
+    return network_spec_check(&spec->network, error);
 }
 
 int spec_parse(const cJSON *options, struct spec *spec, struct error *error)
@@ -338,6 +330,7 @@ void spec_free(struct spec *spec)
     free(spec->entrypoint);
     strings_free(&spec->env);
     free(spec->limits.cgroup_parent);
+    network_spec_free(&spec->network);
     mounts_spec_free(&spec->mounts);
     *spec = (struct spec){0};
 }

@@ -6,6 +6,7 @@
 
 #include "base/json.h"
 #include "cgroup/cgroup.h"
+#include "netns/netns.h"
 #include "policies/policies.h"
 #include "rootfs/mounts.h"
 
@@ -27,11 +28,6 @@ struct flag {
 /* The flags that describe a sandbox; NULL past the last. */
 const struct flag *sandbox_flag(size_t index);
 
-enum network_mode {
-    NET_NONE,
-    NET_HOST
-};
-
 /* Strings are NULL when not given, but for image and policy. */
 struct spec {
     cJSON *options; /* what it was parsed from */
@@ -43,9 +39,8 @@ struct spec {
     char *user;    /* NAME|UID[:GROUP|GID], looked up inside */
     char *entrypoint;
     struct strings env; /* NAME=VALUE */
-    enum network_mode network;
-    bool network_chosen; /* by a flag or a policy, not by default */
-    double timeout;      /* seconds for the whole sandbox; 0 for none */
+    double timeout;     /* seconds for the whole sandbox; 0 for none */
+    struct network_spec network;
     struct limits limits;
     struct mounts_spec mounts;
     struct lockdown_spec lockdown;

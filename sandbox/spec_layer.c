@@ -197,6 +197,8 @@ static int add_value(struct merge *merge, const struct sandbox_option *option, c
         return fail(error, "'%s' is not UTF-8 text; rename it", text);
     if (option->flag.kind == FLAG_LIST)
         return add_item(merge, option, text, error);
+    if (is_named(option, "net"))
+        network_override(merge->options, text);
     put(merge->options, option_key(option).text,
         option->flag.kind == FLAG_SWITCH ? cJSON_CreateBool(strcmp(text, "true") == 0)
                                          : cJSON_CreateString(text));

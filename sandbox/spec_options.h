@@ -96,6 +96,19 @@ int apply_ulimit(struct spec *spec, const char *text, struct error *error);
 int resolve_ulimit(const char *text, const char *folder, struct strings *values,
                    struct error *error);
 
+/* ---- spec_network.c ---- */
+
+int apply_net(struct spec *spec, const char *text, struct error *error);
+int apply_allow_host(struct spec *spec, const char *text, struct error *error);
+int apply_add_host(struct spec *spec, const char *text, struct error *error);
+struct span whole_subject(const char *text);
+struct span added_host_subject(const char *text);
+/* A layer that says "none" takes back what the layers below it opened. */
+void network_override(cJSON *options, const char *mode);
+/* Checks the options against each other. */
+int network_spec_check(const struct network_spec *network, struct error *error);
+void network_spec_free(struct network_spec *network);
+
 /* ---- spec_env.c ---- */
 
 int apply_env(struct spec *spec, const char *text, struct error *error);

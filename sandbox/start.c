@@ -68,7 +68,7 @@ static int send_config(struct supervisor *supervisor, int channel, struct error 
     config->stays = supervisor->keep;
     config->single_id = supervisor->store->ids.mode == IDS_SINGLE;
     config->scope_sockets = supervisor->sockets_scoped =
-        supervisor->spec.network == NET_HOST && lockdown_can_scope_sockets();
+        supervisor->spec.network.mode == NET_HOST && lockdown_can_scope_sockets();
     config->limits = *resources_command_limits(supervisor->resources);
     struct lockdown_needs needs = {config->single_id, config->limits.lock_affinity};
     if (lockdown_prepare(&supervisor->spec.lockdown, &needs, &config->lockdown, error) < 0)
@@ -117,7 +117,7 @@ static int send_plan(const struct supervisor *supervisor, const struct mount_pla
     return 0;
 }
 
-static int send_network(const struct supervisor *supervisor, int channel, struct error *error)
+static int send_network(struct supervisor *supervisor, int channel, struct error *error)
 {
     AUTO_CLOSE int socket = netns_create(supervisor->init_pidfd, error);
     if (socket < 0)
@@ -125,7 +125,7 @@ static int send_network(const struct supervisor *supervisor, int channel, struct
     struct message message = {.type = MESSAGE_NETWORK};
     if (send_with_fds(channel, &message, sizeof(message), &socket, 1) < 0)
         return fail_errno(error, "cannot send init its network");
-    return 0;
+    return network_start(supervisor, socket, error);
 }
 
 static int guide_init(struct supervisor *supervisor, const struct mount_plan *plan, int channel,
@@ -158,9 +158,9 @@ static int start_and_connect(struct supervisor *supervisor, struct error *error)
         .layers = &layers,
         .hostname = supervisor->hostname,
         .workdir = supervisor->spec.workdir,
-        .host_network = supervisor->spec.network == NET_HOST,
         .throwaway = !supervisor->keep,
     };
+    network_plan_mounts(supervisor, &plan);
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
         return fail_errno(error, "cannot make the channel to init");

@@ -34,6 +34,7 @@ static void make_environment(struct supervisor *supervisor)
      * Its check protects users from each other, which is not at stake in a sandbox. */
     if (supervisor->spec.mounts.volume_count > 0)
         strings_add(env, "GIT_CONFIG_PARAMETERS='safe.directory=*'");
+    network_add_environment(supervisor, env);
     for (size_t i = 0; i < supervisor->spec.env.count; i++)
         env_put(env, supervisor->spec.env.items[i]);
 }
@@ -102,7 +103,8 @@ struct supervisor *supervisor_start(const struct store *store, struct record *re
     }
     supervisor->hostname = xstrndup(spec->hostname ? spec->hostname : record->name, HOST_NAME_MAX);
     make_environment(supervisor);
-    if (create_resources(supervisor, error) < 0 || start_sandbox(supervisor, error) < 0) {
+    if (network_prepare(supervisor, error) < 0 || create_resources(supervisor, error) < 0 ||
+        start_sandbox(supervisor, error) < 0) {
         supervisor_abort(supervisor);
         return NULL;
     }
@@ -266,6 +268,7 @@ static void tear_down(struct supervisor *supervisor)
     watch_close(&supervisor->server.listener);
     if (!can_leave_init(supervisor))
         kill_init(supervisor);
+    network_stop(supervisor);
     close_sessions(supervisor);
     while (!LIST_EMPTY(&supervisor->tasks))
         LIST_FIRST(&supervisor->tasks)->close(LIST_FIRST(&supervisor->tasks));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "exec/shell.h"
+#include "sandbox/network.h"
 #include "sandbox/rpc.h"
 
 #include <sys/un.h>
@@ -34,6 +35,7 @@ struct supervisor {
     double started_at;
 
     struct resources *resources;
+    struct network *network;
     bool sockets_scoped;
     pid_t init_pid;
     int init_pidfd;

@@ -107,8 +107,8 @@ static void no_flags_give_the_default_policy(void **state)
     use_flags("{}");
     assert_string_equal(spec.image, "debian");
     assert_string_equal(spec.policy, "default");
-    assert_int_equal(spec.network, NET_NONE);
-    assert_false(spec.network_chosen);
+    assert_int_equal(spec.network.mode, NET_NONE);
+    assert_false(spec.network.chosen);
     assert_int_equal(spec.mounts.shm_size, 64 * MIB);
     assert_true(spec.lockdown.capabilities & BIT(CAP_SETUID));
     assert_true(spec.lockdown.setuid_files && !spec.lockdown.no_new_privileges);
@@ -121,7 +121,7 @@ static void ci_has_no_privilege_and_stated_limits(void **state)
     use_flags("{'policy':'ci'}");
     assert_int_equal(spec.lockdown.capabilities, 0);
     assert_true(spec.lockdown.no_new_privileges && !spec.lockdown.setuid_files);
-    assert_true(spec.mounts.read_only && spec.network == NET_NONE && spec.network_chosen);
+    assert_true(spec.mounts.read_only && spec.network.mode == NET_NONE && spec.network.chosen);
     assert_int_equal(spec.limits.memory, 2048 * MIB);
     assert_true(spec.limits.cpus == 1 && spec.limits.pids == 1024 && spec.timeout == 3600);
 }
@@ -145,7 +145,7 @@ static void each_flag_reaches_its_field(void **state)
     assert_true(spec.mounts.read_only && spec.mounts.shm_size == MIB);
     assert_true(spec.limits.memory == 1536 * MIB && spec.limits.disk == 2048 * MIB);
     assert_true(spec.limits.cpus == 0.5 && spec.limits.pids == 9 && spec.timeout == 120);
-    assert_true(spec.network == NET_HOST && spec.network_chosen);
+    assert_true(spec.network.mode == NET_HOST && spec.network.chosen);
     const struct ulimit *ulimits = spec.lockdown.ulimits;
     assert_int_equal(ulimits[RLIMIT_NOFILE].value.rlim_cur, 10);
     assert_int_equal(ulimits[RLIMIT_NOFILE].value.rlim_max, 20);
@@ -175,7 +175,6 @@ static void a_bad_flag_names_the_cause_and_the_fix(void **state)
         {"{'cpus':'nan'}", "not a number of CPUs"},
         {"{'pids':'-1'}", "give 1 to 4194304, or none"},
         {"{'timeout':'soon'}", "not a length of time"},
-        {"{'net':'nat'}", "'nat' is not in this version"},
         {"{'net':'private:db'}", "'private:db' is not in this version"},
         {"{'net':'hots'}", "did you mean host?"},
         {"{'level':'confined'}", "'confined' is not in this version"},
@@ -324,9 +323,9 @@ static void a_bare_name_is_never_a_file(void **state)
     save("ci.json", "{'net':'host'}");
     save("mine", "{}");
     use_flags("{'policy':'ci'}");
-    assert_int_equal(spec.network, NET_NONE);
+    assert_int_equal(spec.network.mode, NET_NONE);
     use_flags("{'policy':'ci.json'}");
-    assert_int_equal(spec.network, NET_HOST);
+    assert_int_equal(spec.network.mode, NET_HOST);
     assert_refused("{'policy':'mine'}", "for a file, write ./mine");
 }
 
