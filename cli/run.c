@@ -1,5 +1,6 @@
 /* hutch run and hutch start: make a new sandbox. In `run`, this process is its supervisor. */
 #include "cli/console.h"
+#include "cli/results.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -116,7 +117,8 @@ static int launch(struct foreground *foreground, const struct strings *argv, str
     return relay_start(relay, take_fd(&master), error);
 }
 
-static int run_run(const struct arguments *arguments, struct error *error)
+static int run_sandbox(const struct arguments *arguments, struct results *results,
+                       struct error *error)
 {
     __attribute__((cleanup(creation_free))) struct creation creation = {0};
     if (create(arguments, false, &creation, error) < 0)
@@ -136,13 +138,22 @@ static int run_run(const struct arguments *arguments, struct error *error)
         return -1;
     }
     struct error explanation;
-    int status = supervisor_serve(foreground.supervisor, &explanation);
+    int status = results_serve(results, foreground.supervisor, &explanation);
     if (relay_finish(&foreground.relay, error) < 0)
         return -1;
     explain_docker_habit(&creation, &explanation);
     if (explanation.text[0])
         notice("%s", explanation.text);
     return status;
+}
+
+static int run_run(const struct arguments *arguments, struct error *error)
+{
+    struct results results = {0};
+    int status = results_prepare(&results, arguments->flags, error);
+    if (status == 0)
+        status = run_sandbox(arguments, &results, error);
+    return results_finish(&results, status, error);
 }
 
 static int run_start(const struct arguments *arguments, struct error *error)
@@ -160,6 +171,7 @@ static int run_start(const struct arguments *arguments, struct error *error)
 }
 
 static const struct flag run_flags[] = {
+    RESULT_FLAGS,
     HABIT_FLAGS,
     {"rm", 0, FLAG_SWITCH, NULL, "no effect: the sandbox is always removed"},
     {0},

@@ -59,6 +59,7 @@ static void dispatch(struct channel *channel, const struct message *message)
     } else if (message->type == MESSAGE_EXITED) {
         child->exit_code = message->value & 0xff;
         child->was_last = message->was_last == 1;
+        child->largest_resident = message->largest_resident_kib * KIB;
         read_report(child);
         child_forget(channel, child);
         child->ended(child->owner);

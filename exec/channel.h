@@ -51,7 +51,8 @@ struct message {
     int32_t terminal;   /* the child's descriptor that becomes its controlling terminal, or -1 */
     uint32_t is_worker; /* run a file worker, not a program */
     /* For EXITED. */
-    uint32_t was_last; /* no process but init is left */
+    uint32_t was_last;             /* no process but init is left */
+    uint32_t largest_resident_kib; /* of the child, or of any descendant that was waited for */
 };
 
 struct failure_message {

@@ -19,6 +19,7 @@ struct child {
     uint32_t id;
     pid_t pid; /* inside; 0 until init has told, and again once it has ended */
     int exit_code;
+    uint64_t largest_resident; /* bytes, once it has ended */
     bool was_last;
     bool failed; /* it never ran, and `failure` says why */
     struct error failure;

@@ -47,6 +47,8 @@ static void on_limit(void *owner, const char *limit, const char *detail)
     json_add_text(event, "detail", detail);
     event_log(supervisor, event);
     error_set(&supervisor->last_limit, "limit", 0, "the --%s limit was hit: %s", limit, detail);
+    if (!strings_contain(&supervisor->limits_hit, limit))
+        strings_add(&supervisor->limits_hit, limit);
 }
 
 static void on_deadline(void *owner)
@@ -298,6 +300,7 @@ static void free_supervisor(struct supervisor *supervisor)
     timer_stop(&supervisor->deadline);
     timer_stop(&supervisor->stop_timer);
     close_fd(&supervisor->init_pidfd);
+    strings_free(&supervisor->limits_hit);
     strings_free(&supervisor->env);
     strings_free(&supervisor->writable_layers);
     spec_free(&supervisor->spec);
@@ -305,16 +308,26 @@ static void free_supervisor(struct supervisor *supervisor)
     free(supervisor);
 }
 
-int supervisor_serve(struct supervisor *supervisor, struct error *explanation)
+int supervisor_wait(struct supervisor *supervisor, struct error *explanation)
 {
     /* The command is on its way by now, so this holds nobody up. */
     records_sweep_spent(supervisor->store);
     while (!supervisor->is_over)
         loop_step();
     *explanation = (struct error){0};
-    int status = foreground_status(supervisor, explanation);
+    return foreground_status(supervisor, explanation);
+}
+
+void supervisor_end(struct supervisor *supervisor)
+{
     tear_down(supervisor);
     free_supervisor(supervisor);
+}
+
+int supervisor_serve(struct supervisor *supervisor, struct error *explanation)
+{
+    int status = supervisor_wait(supervisor, explanation);
+    supervisor_end(supervisor);
     return status;
 }
 

@@ -48,6 +48,7 @@ struct supervisor {
 
     struct job *foreground;
     struct error last_limit; /* the last that was hit, in words */
+    struct strings limits_hit;
     struct timer deadline, stop_timer;
     double grace_ends;
     const char *stop_reason; /* set once it is stopping */
@@ -218,6 +219,8 @@ struct task {
 int start_background(struct supervisor *supervisor, const struct launch *launch,
                      void (*done)(void *owner, const struct error *failure), void *owner,
                      struct error *error);
+/* Fails with the worker's own error, unless it ended well. */
+int worker_check(const struct job *job, struct error *error);
 /* Logs that a job was started, and how it ended. */
 void log_job_start(struct supervisor *supervisor, const struct job *job,
                    const struct strings *argv);

@@ -35,9 +35,8 @@ static void close_worker(struct task *task)
     free(worker);
 }
 
-static cJSON *make_result(const struct worker *worker, struct error *error)
+int worker_check(const struct job *job, struct error *error)
 {
-    const struct job *job = &worker->job;
     if (job->child.failed) {
         *error = job->child.failure;
     } else if (job->child.exit_code == 1 && job->err.kept.size >= sizeof(*error)) {
@@ -52,9 +51,16 @@ static cJSON *make_result(const struct worker *worker, struct error *error)
         error_set(error, "too_large", 0, "the result is over %zu MiB; ask for a part of it",
                   MOST_MAX_OUTPUT / MIB);
     } else {
-        return worker->finish(worker->request, &job->out.kept, error);
+        return 0;
     }
-    return NULL;
+    return -1;
+}
+
+static cJSON *make_result(const struct worker *worker, struct error *error)
+{
+    if (worker_check(&worker->job, error) < 0)
+        return NULL;
+    return worker->finish(worker->request, &worker->job.out.kept, error);
 }
 
 static void on_ended(void *owner)

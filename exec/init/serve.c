@@ -7,6 +7,7 @@
 #include <linux/magic.h>
 #include <poll.h>
 #include <signal.h>
+#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/statfs.h>
 #include <sys/wait.h>
@@ -70,14 +71,15 @@ static void reap(int signals)
     struct signalfd_siginfo ignored;
     read_full(signals, &ignored, sizeof(ignored));
     int status;
-    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | __WALL)) > 0;) {
+    struct rusage used;
+    for (pid_t pid; (pid = wait4(-1, &status, WNOHANG | __WALL, &used)) > 0;) {
         struct child *child = child_with_pid(pid);
         if (!child)
             continue;
         siginfo_t other;
         bool was_last = waitid(P_ALL, 0, &other, WEXITED | WNOHANG | WNOWAIT | __WALL) < 0;
-        tell((struct message){MESSAGE_EXITED, child->id, exit_code_of(status),
-                              .was_last = was_last});
+        tell((struct message){MESSAGE_EXITED, child->id, exit_code_of(status), .was_last = was_last,
+                              .largest_resident_kib = (uint32_t)used.ru_maxrss});
         child->pid = 0;
     }
 }
