@@ -157,6 +157,14 @@ int pidfd_of(pid_t pid);
 int pidfd_signal(int pidfd, int signal);
 uint64_t random_number(void);
 
+/* ---- program.c ---- */
+
+/* The path of a program in the system's own folders, whatever PATH says; or NULL. */
+char *find_system_program(const char *name);
+/* Runs one with no environment and no input, and waits. What it prints goes to `output`, which may
+ * be NULL, and into the error if its status is not 0. */
+int run_system_program(const char *const *argv, struct buffer *output, struct error *error);
+
 /* ---- proctable.c: a process's init and its descendants, as one mount of /proc shows them ---- */
 
 struct proc_entry {
