@@ -73,7 +73,7 @@ static int counter_open(struct accounting *accounting, struct counter *counter,
                         const struct group *group, const char *file, struct error *error)
 {
     /* v1 counts an event only in the cgroup of the process that it befell. */
-    AUTO_FREE char *path = xasprintf("%s/%s", group->v2 ? "." : GROUP_INIT, file);
+    AUTO_FREE char *path = xasprintf("%s/%s", group->v2 ? "." : group->leaf, file);
     int fd = openat(group->fd, path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return fail_errno(error, "cannot open %s in %s", file, group->path);
@@ -85,8 +85,9 @@ static int counter_open(struct accounting *accounting, struct counter *counter,
 static void subscribe_to_v1_oom(struct accounting *accounting, const struct group *group)
 {
     AUTO_CLOSE int notices = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (notices >= 0 && write_line_file(group->fd, GROUP_INIT "/cgroup.event_control", "%d %d",
-                                        notices, accounting->oom_kills.watch.fd) == 0)
+    AUTO_FREE char *control = xasprintf("%s/cgroup.event_control", group->leaf);
+    if (notices >= 0 &&
+        write_line_file(group->fd, control, "%d %d", notices, accounting->oom_kills.watch.fd) == 0)
         watch_start(&accounting->v1_oom, take_fd(&notices), EPOLLIN, on_v1_oom, accounting);
 }
 

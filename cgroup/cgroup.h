@@ -23,7 +23,8 @@ struct limits {
 
 /* Plain data, so that init can inherit one. Unused descriptors are -1. */
 struct door {
-    int fds[DOOR_FDS]; /* [0] is a v2 folder; the others are v1 `tasks` files */
+    int fds[DOOR_FDS];  /* [0] is a v2 folder; the others are v1 `tasks` files */
+    bool new_namespace; /* whoever passes sees its cgroups as the top ones */
 };
 
 #define DOOR_NONE ((struct door){{-1, -1, -1, -1, -1, -1}})
@@ -36,9 +37,10 @@ pid_t door_clone(const struct door *door, uint64_t flags, int *pidfd);
 pid_t door_spawn(const struct door *door, int flags, int *pidfd, int (*start)(void *),
                  void *argument);
 int door_pass(const struct door *door, struct error *error);
-/* Init, on the commands' door, right after it unshares its cgroup namespace. Until
- * then, ".." leads from that door to all of the host's files. Descriptors keep their numbers. */
-int door_seal(const struct door *door, struct error *error);
+/* Init, on the commands' door, in its new mount namespace and with the caller's ids. Until then,
+ * ".." leads from that door to all of the host's files. Descriptors keep their numbers. Also sees
+ * to it that every command has a cgroup namespace. */
+int door_seal(struct door *door, struct error *error);
 
 /* ---- resources.c ---- */
 

@@ -108,22 +108,26 @@ static void strike(struct scanner *scanner, const struct write_counts *now)
 
 static void check(struct scanner *scanner)
 {
-    uint64_t limit = scanner->disk->limit;
+    const struct disk_watch *disk = scanner->disk;
+    /* Before the scan, so that whatever that misses is blamed on its writer next time. */
+    struct write_counts counts;
+    write_counts_read(disk->proc, scanner->store_is_tmpfs, &counts);
     scan(scanner);
-    if (scanner->bytes <= limit) {
+    if (scanner->bytes <= disk->limit) {
         scanner->strikes = 0;
-        scanner->ceiling = limit;
+        scanner->ceiling = disk->limit;
     } else if (scanner->bytes <= scanner->ceiling) {
         /* The old counts stay, so that a slow writer's bytes add up. */
         scanner->ceiling = MIN(scanner->ceiling, scanner->bytes + TIDYING_ROOM);
+        write_counts_free(&counts);
         return;
+    } else {
+        write_counts_free(&counts);
+        write_counts_read(disk->proc, scanner->store_is_tmpfs, &counts);
+        strike(scanner, &counts);
     }
-    struct write_counts now;
-    write_counts_read(scanner->disk->proc, scanner->store_is_tmpfs, &now);
-    if (scanner->bytes > scanner->ceiling)
-        strike(scanner, &now);
     write_counts_free(&scanner->counts);
-    scanner->counts = now;
+    scanner->counts = counts;
 }
 
 _Noreturn static void run_scanner(const struct disk_watch *disk, int reports)

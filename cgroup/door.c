@@ -4,9 +4,11 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <linux/mount.h>
 #include <linux/sched.h>
 #include <signal.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -45,6 +47,11 @@ pid_t door_spawn(const struct door *door, int flags, int *pidfd, int (*start)(vo
     return pid;
 }
 
+static int unshare_cgroups(struct error *error)
+{
+    return unshare(CLONE_NEWCGROUP) < 0 ? fail_errno(error, "cannot make a cgroup namespace") : 0;
+}
+
 int door_pass(const struct door *door, struct error *error)
 {
     if (door->fds[0] >= 0 && !born_inside && write_line_file(door->fds[0], "cgroup.procs", "0") < 0)
@@ -52,23 +59,37 @@ int door_pass(const struct door *door, struct error *error)
     for (size_t i = 1; i < DOOR_FDS; i++)
         if (door->fds[i] >= 0 && write_all(door->fds[i], "0", 1) < 0)
             return fail_errno(error, "cannot enter the sandbox's v1 cgroups");
+    return door->new_namespace ? unshare_cgroups(error) : 0;
+}
+
+/* Replaces the descriptor with one on a mount that shows nothing above, and is attached nowhere.
+ * Only a mount of this namespace can be copied, so the folder is found again by its path. */
+static int detach_folder(int folder, struct error *error)
+{
+    AUTO_FREE char *link = xasprintf("/proc/self/fd/%d", folder);
+    char path[PATH_MAX] = "";
+    if (readlink(link, path, sizeof(path) - 1) < 0)
+        return fail_errno(error, "cannot find the commands' cgroup");
+    AUTO_CLOSE int tree =
+        (int)syscall(SYS_open_tree, AT_FDCWD, path, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
+    AUTO_CLOSE int copy = tree < 0 ? -1 : openat(tree, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    struct stat wanted;
+    struct stat found;
+    if (copy < 0 || fstat(folder, &wanted) < 0 || fstat(copy, &found) < 0)
+        return fail_errno(error, "cannot mount the cgroup %s", path);
+    if (wanted.st_dev != found.st_dev || wanted.st_ino != found.st_ino)
+        return fail(error, "another mount hides the cgroup %s", path);
+    if (dup3(copy, folder, fcntl(folder, F_GETFD) & FD_CLOEXEC ? O_CLOEXEC : 0) < 0)
+        return fail_errno(error, "cannot keep the commands' cgroup open");
     return 0;
 }
 
-int door_seal(const struct door *door, struct error *error)
+int door_seal(struct door *door, struct error *error)
 {
-    if (door->fds[0] < 0)
-        return 0;
-    /* A new mount shows the cgroup namespace's root and nothing above, and is attached nowhere. */
-    AUTO_CLOSE int context = (int)syscall(SYS_fsopen, "cgroup2", FSOPEN_CLOEXEC);
-    AUTO_CLOSE int root = -1;
-    if (context >= 0 && syscall(SYS_fsconfig, context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) == 0)
-        root = (int)syscall(SYS_fsmount, context, FSMOUNT_CLOEXEC, 0);
-    if (root < 0)
-        return fail_errno(error, "cannot mount the sandbox's cgroup");
-    AUTO_CLOSE int commands = openat(root, COMMANDS_NAME, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    int flags = fcntl(door->fds[0], F_GETFD) & FD_CLOEXEC ? O_CLOEXEC : 0;
-    if (commands < 0 || dup3(commands, door->fds[0], flags) < 0)
-        return fail_errno(error, "cannot open the commands' cgroup");
-    return 0;
+    /* A namespace's root is the cgroup of its maker, and v2 may refuse a move to one outside it. So
+     * where commands leave init's cgroup, each makes its own namespace once it has arrived. */
+    door->new_namespace = door->fds[0] >= 0 || door->fds[1] >= 0;
+    if (!door->new_namespace)
+        return unshare_cgroups(error);
+    return door->fds[0] < 0 ? 0 : detach_folder(door->fds[0], error);
 }

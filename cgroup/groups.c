@@ -1,8 +1,11 @@
 /* Makes a sandbox's cgroups and sets their limits. Runs in the supervisor, as the caller.
  *
- *   PARENT/hutch-RANDOM      the limits, where nothing inside the sandbox can name them
- *     init                   init; the root of the sandbox's cgroup namespace
- *       commands             everything else; only in the hierarchy that freezes
+ *   PARENT/hutch-RANDOM      the limits on processes and CPU time
+ *     init                   init, and the commands too in a hierarchy that has no `commands`
+ *     commands               the memory limit and the freezer, which must both spare init
+ *       all                  the commands
+ *
+ * Only the innermost are roots of a cgroup namespace, so nothing inside can name a limit.
  */
 #include "cgroup/internal.h"
 
@@ -211,7 +214,7 @@ static int let_init_move_commands(const struct group *group, uid_t uid, gid_t gi
 {
     if (!group->v2 || uid == geteuid())
         return 0;
-    const char *const names[] = {GROUP_INIT, GROUP_COMMANDS};
+    const char *const names[] = {".", GROUP_LEAF}; /* where the move's ends meet, and its target */
     for (size_t i = 0; i < COUNT(names); i++) {
         AUTO_FREE char *procs = xasprintf("%s/cgroup.procs", names[i]);
         if (fchmodat(group->fd, names[i], 0755, 0) < 0 || /* whatever the umask */
@@ -222,21 +225,49 @@ static int let_init_move_commands(const struct group *group, uid_t uid, gid_t gi
     return 0;
 }
 
+static int set_commands_apart(struct groups *groups, struct group *group,
+                              const struct resources_options *options)
+{
+    group->leaf = GROUP_LEAF;
+    /* A command that may mount could otherwise fill its cgroup with more. */
+    if (mkdirat(group->fd, GROUP_COMMANDS, 0755) < 0 || mkdirat(group->fd, GROUP_LEAF, 0755) < 0 ||
+        (group->v2 && write_line_file(group->fd, "cgroup.max.depth", "2") < 0) ||
+        add_to_door(&groups->command_door, group, GROUP_LEAF) < 0)
+        return -1;
+    return let_init_move_commands(group, options->root_uid, options->root_gid);
+}
+
+/* Were init under the limit, the kernel would kill it whenever no command was left to kill: as
+ * the last is dying, or while files in tmpfs hold the memory. */
+static int bound_commands(struct groups *groups, const struct group *group)
+{
+    if (group->v2 && write_line_file(group->fd, "cgroup.subtree_control", "+memory") < 0)
+        return -1;
+    groups->bounded =
+        (struct group){.path = xasprintf("%s/" GROUP_COMMANDS, group->path),
+                       .fd = openat(group->fd, GROUP_COMMANDS, O_RDONLY | O_DIRECTORY | O_CLOEXEC),
+                       .v2 = group->v2,
+                       .leaf = LEAF_NAME};
+    groups->doing[JOB_MEMORY] = &groups->bounded;
+    return groups->bounded.fd < 0 ? -1 : 0;
+}
+
 static int make_group(struct groups *groups, struct group *group,
                       const struct resources_options *options)
 {
     if (mkdir(group->path, 0755) < 0)
         return -1;
     group->fd = open(group->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    group->leaf = GROUP_INIT;
     if (group->fd < 0 || mkdirat(group->fd, GROUP_INIT, 0755) < 0 ||
         add_to_door(&groups->init_door, group, GROUP_INIT) < 0)
         return -1;
-    if (group != groups->doing[JOB_FREEZE])
+    bool limits_memory = group == groups->doing[JOB_MEMORY] && options->limits->memory;
+    if (!limits_memory && group != groups->doing[JOB_FREEZE])
         return 0;
-    if (mkdirat(group->fd, GROUP_COMMANDS, 0755) < 0 ||
-        add_to_door(&groups->command_door, group, GROUP_COMMANDS) < 0)
+    if (set_commands_apart(groups, group, options) < 0)
         return -1;
-    return let_init_move_commands(group, options->root_uid, options->root_gid);
+    return limits_memory ? bound_commands(groups, group) : 0;
 }
 
 static int set_number(const struct group *group, const char *file, uint64_t value,
@@ -311,5 +342,8 @@ void groups_close(struct groups *groups)
         close_fd(&groups->all[i].fd);
         free(groups->all[i].path);
     }
+    close_fd(&groups->bounded.fd);
+    free(groups->bounded.path);
+    groups->bounded.path = NULL;
     groups->count = 0;
 }

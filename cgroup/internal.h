@@ -73,8 +73,9 @@ char *hierarchy_name(const struct hierarchies *hierarchies, const char *given, s
 /* In each hierarchy, GROUP_PREFIX and a random number name the cgroup that holds the limits. */
 #define GROUP_PREFIX "hutch-"
 #define GROUP_INIT "init"
-#define COMMANDS_NAME "commands"
-#define GROUP_COMMANDS GROUP_INIT "/" COMMANDS_NAME
+#define GROUP_COMMANDS "commands"
+#define LEAF_NAME "all"
+#define GROUP_LEAF GROUP_COMMANDS "/" LEAF_NAME
 /* In the sandbox's folder: the folders of those cgroups, one a line. */
 #define GROUPS_NOTE "cgroups"
 
@@ -91,17 +92,20 @@ struct group {
     char *path;
     int fd;
     bool v2;
+    const char *leaf; /* the cgroup beneath it that commands are in */
 };
 
 struct groups {
     struct group all[JOB_COUNT];
     size_t count;
+    struct group bounded;                 /* GROUP_COMMANDS, where that holds the memory limit */
     const struct group *doing[JOB_COUNT]; /* NULL for a job that no cgroup does */
     bool swap_escapes;                    /* the host has swap, which the limit does not count */
     struct door init_door, command_door;
 };
 
-#define GROUPS_NONE ((struct groups){.init_door = DOOR_NONE, .command_door = DOOR_NONE})
+#define GROUPS_NONE \
+    ((struct groups){.bounded.fd = -1, .init_door = DOOR_NONE, .command_door = DOOR_NONE})
 
 /* Adds to GROUPS_NONE as many as the host allows, which may be none. */
 int groups_create(struct groups *groups, const struct resources_options *options,

@@ -114,10 +114,13 @@ static int set_up(struct resources *resources, const struct resources_options *o
     }
     resources->commands.door = resources->groups.command_door;
     resources->commands.lock_affinity = limits->cpus > 0 && !doing[JOB_CPU_LIMIT];
-    resources->commands.max_processes = doing[JOB_PIDS] ? 0 : limits->pids;
+    uint64_t watched_pids = doing[JOB_PIDS] ? 0 : limits->pids;
+    /* The disk scanner joins the sandbox's user namespace, where it counts as one of root's. */
+    bool scanner_counts = limits->disk && options->root_uid == geteuid();
+    resources->commands.max_processes = watched_pids ? watched_pids + scanner_counts : 0;
     resources->accounting = (struct accounting){.limits = limits, .reporter = &resources->reporter};
     resources->watchdog = (struct watchdog){.memory_limit = doing[JOB_MEMORY] ? 0 : limits->memory,
-                                            .pids_limit = resources->commands.max_processes,
+                                            .pids_limit = watched_pids,
                                             .reporter = &resources->reporter};
     resources->disk = (struct disk_watch){
         .limit = limits->disk, .reporter = &resources->reporter, .folder = resources->folder};

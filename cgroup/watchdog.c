@@ -138,6 +138,8 @@ static void judge_memory(struct watchdog *watchdog)
     if (total > ceiling) {
         uint64_t kills = shed_memory(watchdog, total - ceiling);
         watchdog->oom_kills += kills;
+        /* The killed may have written more since the sum was taken. */
+        next_ceiling = MAX(next_ceiling, tmpfs_list_bytes(&watchdog->tmpfs) + SHELL_ROOM);
         watchdog->memory_ceiling = next_ceiling;
         if (kills > 0 || next_ceiling > ceiling)
             report_limit(

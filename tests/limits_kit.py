@@ -15,6 +15,8 @@ from harness import SLOWNESS, wait_until
 MIB = 1 << 20
 # Seconds in which a watchdog is sure to look.
 MOMENT = 0.3 + 0.04 * SLOWNESS
+# Seconds for which a command waits to be killed.
+PATIENCE = round(30 * SLOWNESS)
 CGROUPS = Path("/sys/fs/cgroup")
 GUEST = os.environ.get("HUTCH_TEST_GUEST")  # "v2" or "v1" under scripts/test-vm
 # Who calls, and so what enforces. A cgroup is delegated only in the guest, whose cgroups are ours.
@@ -97,6 +99,11 @@ def enforcer(box, name):
 def hold(mebibytes, then=f"select undef, undef, undef, {MOMENT}"):
     """A command that fills that much memory, and by default keeps it for a moment."""
     return f"""perl -e '$x = "a"; $x x= {mebibytes} << 20; {then}'"""
+
+
+def overfill(mebibytes):
+    """The same for a command that must be killed: it waits, however late a watchdog looks."""
+    return hold(mebibytes, then=f"sleep {PATIENCE}")
 
 
 def fork(count, then=""):

@@ -16,6 +16,7 @@ from harness import wait_until
 from limits_kit import (  # noqa: F401
     MIB,
     MOMENT,
+    PATIENCE,
     Host,
     cgroup_folders,
     delegations,
@@ -25,6 +26,7 @@ from limits_kit import (  # noqa: F401
     hold,
     host,
     is_alive,
+    overfill,
     user,
 )
 
@@ -37,6 +39,8 @@ WRITE = (
     """perl -e 'open F, ">", $ARGV[0] or die; unlink $ARGV[0] if $ARGV[1]; for (1 .. 60) """
     f"""{{ syswrite F, "a" x (1 << 20); select undef, undef, undef, {MOMENT / 25} }}'"""
 )
+# The same for a writer that must be killed: it waits for that, with its file open.
+OVERWRITE = f"{WRITE[:-1]} sleep {PATIENCE}'"
 
 
 def status(box, command):
@@ -51,7 +55,7 @@ def test_past_the_memory_limit_the_command_dies_and_the_shell_lives(host):
 
     box = host.start("--memory", "64m")
     box.out("kept=yes; sleep 600 &")
-    reply = box.run(hold(150))
+    reply = box.run(overfill(150))
     assert (reply["exit_code"], reply.get("oom")) == (137, True)
     wait_until(lambda: host.hits(box, "memory"))
     # The kernel may count one victim twice; the next command shows that the others live.
@@ -62,8 +66,33 @@ def test_past_the_memory_limit_the_command_dies_and_the_shell_lives(host):
     assert not box.run("sh -c 'kill -9 $$'").get("oom")
 
 
+def test_init_is_never_killed_for_memory(host):
+    box = host.start("--memory", "64m")
+    box.out("echo 0 >/proc/$$/oom_score_adj")
+    # The kernel would now pick init first, as it does by itself when no command is left to pick.
+    Path(f"/proc/{box.init_pid()}/oom_score_adj").write_text("1000")
+    assert status(box, overfill(150)) == 137
+    assert box.out("echo ok") == "ok\n"
+
+
+def test_sandbox_outlives_a_tmpfs_that_fills_the_memory_limit(host):
+    box = host.start("--memory", "16m", "--shm-size", "100m")
+    box.out("echo kept >/root/file")
+    fill = ["sh", "-c", f"exec {OVERWRITE} /dev/shm/file"]
+    assert box.call("exec", argv=fill)["exit_code"] == 137
+    assert box.call("inspect")["state"] == "running"
+    host.hutch("stop", box.name)
+    host.hutch("resume", box.name)
+    assert host.hutch("exec", box.name, "--", "cat", "/root/file").stdout == "kept\n"
+
+
+def test_commands_see_their_own_cgroup_as_the_top(host):
+    lines = host.start("--memory", "64m").out("cat /proc/self/cgroup").splitlines()
+    assert {line.split(":")[2] for line in lines} == {"/"}
+
+
 def test_memory_is_limited_for_a_sandbox_that_does_not_stay(host):
-    host.run("--memory", "64m", "--", "sh", "-c", hold(150), status=137)
+    host.run("--memory", "64m", "--", "sh", "-c", overfill(150), status=137)
 
 
 def test_cgroups_are_entered_where_clone3_is_denied(host):
@@ -72,13 +101,14 @@ def test_cgroups_are_entered_where_clone3_is_denied(host):
     run = (host.hutch.program, "run", *host.options, "--memory", "64m", "--", "sh", "-c")
     cgroups = host.hutch.host(*deny, *run, "cat /proc/self/cgroup").stdout
     assert cgroups == host.hutch.host(*run, "cat /proc/self/cgroup").stdout
-    host.hutch.host(*deny, *run, hold(150), status=137)
+    host.hutch.host(*deny, *run, overfill(150), status=137)
 
 
 def test_memory_is_summed_over_processes(host):
     box = host.start("--memory", "64m")
-    box.run(" | ".join([hold(30)] * 4))
-    assert 1 <= box.call("stats")["oom_kills"] < 4
+    assert status(box, hold(30)) == 0
+    box.out(f"{overfill(30)} & " * 3)
+    wait_until(lambda: box.call("stats")["oom_kills"])
 
 
 def test_pages_that_forks_share_count_once(host):
@@ -90,7 +120,7 @@ def test_pages_that_forks_share_count_once(host):
 def test_files_in_tmpfs_count_as_memory_until_they_are_removed(host):
     box = host.start("--memory", "64m")
     box.out("head -c 40M /dev/zero >/dev/shm/file")
-    assert status(box, hold(40)) == 137
+    assert status(box, overfill(40)) == 137
     box.out("rm /dev/shm/file")
     assert status(box, hold(40)) == 0
 
@@ -104,20 +134,25 @@ def test_file_cache_does_not_count_as_memory(host):
 def test_watchdog_lets_the_shell_empty_a_tmpfs_that_is_past_the_limit(user):
     box = user.start("--memory", "32m", "--shm-size", "100m")
     box.out("kept=yes")
-    assert status(box, f"{WRITE} /dev/shm/file") == 137
+    assert status(box, f"{OVERWRITE} /dev/shm/file") == 137
     assert box.out(f"{PAUSE}; rm /dev/shm/file; echo $kept") == "yes\n"
 
 
 # ---- Processes ----
 
 
-def test_forks_past_the_pids_limit_fail_and_the_shell_lives(host):
+@pytest.mark.parametrize("disk", [(), ("--disk", "1g")])
+def test_forks_past_the_pids_limit_fail_and_the_shell_lives(host, disk):
     assert host.start().out(fork(60)) == "60"
 
-    box = host.start("--pids", "20")
-    # Init, the shell and Perl are three of the twenty.
-    assert box.out(fork(60, then=f"select undef, undef, undef, {MOMENT}")) == "17"
+    shared = host.hutch.folder()
+    box = host.start("--pids", "20", "-v", f"{shared}:/shared", *disk)
+    linger = 'select undef, undef, undef, 0.02 until -e "/shared/seen"'
+    request = box.send("shell.run", command=fork(60, then=linger))
     wait_until(lambda: host.hits(box, "pids"))
+    (shared / "seen").touch()
+    # Init, the shell and Perl are three of the twenty.
+    assert box.result(request)["output"] == "17"
     assert box.out(fork(10)) == "10"
 
 
@@ -161,7 +196,7 @@ def test_past_the_disk_limit_the_writer_dies_and_deleting_makes_room(each_caller
 
     box = each_caller.start("--disk", "16m")
     box.out("kept=yes; (while :; do echo line; sleep 0.1; done) >/root/log &")
-    assert status(box, f"{WRITE} /root/file") == 137
+    assert status(box, f"{OVERWRITE} /root/file") == 137
     wait_until(lambda: each_caller.hits(box, "disk"))
     box.out(f"{PAUSE}; rm /root/file; head -c 8M /dev/zero >/root/file; {PAUSE}")
     assert box.out("kill -0 $! && echo $kept") == "yes\n"
@@ -176,18 +211,18 @@ def each_caller(request, caller):
 def test_disk_counts_files_in_closed_folders_of_other_users(each_caller):
     box = each_caller.start("--disk", "16m")
     box.out("mkdir /root/closed; chown 65534:65534 /root/closed; chmod 0 /root/closed")
-    assert status(box, f"{WRITE} /root/closed/file") == 137
+    assert status(box, f"{OVERWRITE} /root/closed/file") == 137
 
 
 def test_disk_counts_a_file_that_is_deleted_but_open(user):
-    assert status(user.start("--disk", "16m"), f"{WRITE} /root/file deleted") == 137
+    assert status(user.start("--disk", "16m"), f"{OVERWRITE} /root/file deleted") == 137
 
 
 def test_disk_counts_overlay_volumes_but_not_plain_ones(user):
     plain, layered = user.hutch.folder(), user.hutch.folder()
     box = user.start("--disk", "16m", "-v", f"{plain}:/plain", "-v", f"{layered}:/layered:overlay")
     assert status(box, f"{WRITE} /plain/file") == 0
-    assert status(box, f"{WRITE} /layered/file") == 137
+    assert status(box, f"{OVERWRITE} /layered/file") == 137
 
 
 def test_disk_limit_ends_a_loop_of_short_writers_and_the_shell_lives(user):
@@ -210,7 +245,7 @@ def test_disk_limit_outlives_its_scanner(user):
     os.kill(first, signal.SIGKILL)
     wait_until(lambda: not is_alive(first))
     wait_until(scanners)
-    assert status(box, f"{WRITE} /root/file") == 137
+    assert status(box, f"{OVERWRITE} /root/file") == 137
 
 
 # ---- Time, stats and pause ----
@@ -218,7 +253,7 @@ def test_disk_limit_outlives_its_scanner(user):
 
 def test_timeout_ends_the_sandbox_with_status_124(user):
     user.run("--", "sleep", "0.5")
-    user.run("--timeout", "0.1", "--", "sleep", "0.5", status=124)
+    user.run("--timeout", "0.1", "--", "sleep", PATIENCE, status=124)
 
 
 def test_stats_count_memory_processes_and_the_time_of_ended_ones(host):
@@ -231,8 +266,8 @@ def test_stats_count_memory_processes_and_the_time_of_ended_ones(host):
     box.out(f"({SPIN} &) | cat")
     box.out(hold(40, then="sleep 600") + " &")
     wait_until(lambda: box.call("stats")["memory"] >= 40 * MIB)
+    wait_until(lambda: box.call("stats")["pids"] == 3)
     busy = box.call("stats")
-    assert busy["pids"] == 3
     assert busy["memory"] < 64 * MIB
     assert busy["cpu_seconds"] >= idle["cpu_seconds"] + 0.15
 

@@ -65,8 +65,7 @@ static int set_up(struct init_config *config, struct error *error)
     if (read(INIT_CHANNEL, config, sizeof(*config)) <
         (ssize_t)offsetof(struct init_config, lockdown.code))
         return fail(error, "init got no configuration");
-    /* The cgroup namespace's root is the cgroup that this process was born in. */
-    if (unshare(CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP) < 0)
+    if (unshare(CLONE_NEWIPC | CLONE_NEWUTS) < 0)
         return fail_errno(error, "cannot make the sandbox's namespaces");
     const struct mount_plan *plan =
         door_seal(&config->limits.door, error) < 0 ? NULL : receive_plan(error);

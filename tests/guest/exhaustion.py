@@ -10,7 +10,18 @@ import os
 
 import pytest
 from harness import wait_until
-from limits_kit import GUEST, Delegation, Host, delegations, descendants, enforcer, hold, host, user  # noqa: F401
+from limits_kit import (  # noqa: F401
+    GUEST,
+    PATIENCE,
+    Delegation,
+    Host,
+    delegations,
+    descendants,
+    enforcer,
+    host,
+    overfill,
+    user,
+)
 
 assert GUEST, "run this file with scripts/test-vm"
 
@@ -38,19 +49,20 @@ def test_memory_that_was_swapped_out_still_counts(host):
     madvise = {"x86_64": 28, "aarch64": 233}[os.uname().machine]
     command = (
         """perl -e 'for (1 .. 12) { $x[$_] = "a"; $x[$_] x= 8 << 20; """
-        f"""syscall {madvise}, unpack("Q", pack "p", $x[$_]) & ~4095, 8 << 20, 21 }} sleep 2; """
-        """print grep /VmSwap/, `cat /proc/$$/status`'"""
+        f"""syscall {madvise}, unpack("Q", pack "p", $x[$_]) & ~4095, 8 << 20, 21 }} """
+        """sleep shift; print grep /VmSwap/, `cat /proc/$$/status`'"""
     )
-    assert int(host.start().out(command).split()[1]) > 64 * 1024
-    assert host.start("--memory", "64m").run(command)["exit_code"] == 137
+    assert int(host.start().out(f"{command} 0").split()[1]) > 64 * 1024
+    assert host.start("--memory", "64m").run(f"{command} {PATIENCE}")["exit_code"] == 137
 
 
 def test_fork_bomb_is_contained_and_can_be_paused_and_removed(host):
     box = host.start(*LIMITS)
     box.out("perl -e 'fork while 1' >/dev/null 2>&1 &")
     wait_until(lambda: host.hits(box, "pids"))
-    assert box.call("stats")["pids"] <= 40
+    # Only in a pause: the kernel counts a fork for a moment before it refuses it.
     box.call("pause")
+    assert box.call("stats")["pids"] <= 40
     family = descendants(box.info["supervisor_pid"])
     assert len(family) <= 40
     box.call("resume")
@@ -71,7 +83,7 @@ def test_endless_writing_is_ended(user, command):
     box = user.start("--disk", "16m")
     assert box.run(command)["state"] == "done"
     assert int(box.out("du -sm /root").split()[0]) < 500
-    assert user.hits(box, "disk")
+    wait_until(lambda: user.hits(box, "disk"))
 
 
 def test_shell_that_outgrows_the_limit_is_replaced(host):
@@ -95,7 +107,7 @@ if GUEST == "v2":
         box = host.start(*LIMITS)
         assert (enforcer(box, "memory"), enforcer(box, "pause")) == ("watchdog", "cgroup v2")
         assert "--cgroup-parent" in box.info["enforced"]["memory"]["gap"]
-        assert box.run(hold(150))["exit_code"] == 137
+        assert box.run(overfill(150))["exit_code"] == 137
         assert (delegation.session / "cgroup.type").read_text() == "domain\n"
 
     def test_cgroup_parent_that_cannot_serve_says_why(owner, caller):
