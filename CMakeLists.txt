@@ -14,7 +14,7 @@ pkg_check_modules(CJSON REQUIRED IMPORTED_TARGET libcjson)
 pkg_check_modules(MNL REQUIRED IMPORTED_TARGET libmnl)
 pkg_check_modules(SECCOMP REQUIRED IMPORTED_TARGET libseccomp)
 
-foreach(folder base cgroup policies netns rootfs exec sandbox cli)
+foreach(folder base cgroup policies netns rootfs exec sandbox cli deploy)
   add_subdirectory(${folder})
 endforeach()
 
