@@ -9,8 +9,8 @@ product_packages=(
 )
 test_packages=(
     libcmocka-dev python3-pytest python3-pytest-xdist python3-yaml
-    bsdutils busybox-static bzip2 gdb git iputils-ping nodejs procps strace tmux vim-tiny xz-utils
-    zstd
+    bsdutils busybox-static bzip2 gdb git iputils-ping nodejs procps runc strace tmux vim-tiny
+    xz-utils zstd
 )
 sanitizer_packages=(clang libclang-rt-dev)
 lint_packages=(clang-tidy git libcmocka-dev python3-venv shellcheck)
