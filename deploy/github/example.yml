@@ -1,4 +1,4 @@
-# A workflow that tests pull requests in hutch. Put in the repository and commit of your copy of hutch.
+# A workflow that tests pull requests in hutch. OWNER and COMMIT name your copy of hutch.
 name: test
 on: pull_request
 permissions:
@@ -12,9 +12,8 @@ jobs:
       - uses: OWNER/hutch/deploy/github@COMMIT
         id: hutch
         with:
-          allow-hosts: |
-            pypi.org
-            files.pythonhosted.org
+          # A variable of the repository: the hosts of the package index and of its files.
+          allow-hosts: ${{ vars.PACKAGE_HOSTS }}
           install: |
             python3 -m venv .venv
             .venv/bin/pip install . pytest
