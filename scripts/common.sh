@@ -5,6 +5,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 product_packages=(
     gcc libc6-dev make cmake pkg-config
     libarchive-dev libcap-dev libcjson-dev libgit2-dev libmnl-dev libseccomp-dev zlib1g-dev
+    libnl-route-3-dev
     debian-archive-keyring mmdebstrap mount uidmap
 )
 test_packages=(
