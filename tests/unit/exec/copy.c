@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <ftw.h>
 #include <linux/filter.h>
+#include <linux/openat2.h>
 #include <linux/seccomp.h>
 #include <setjmp.h>
 #include <stdarg.h>
@@ -261,6 +262,63 @@ static void random_streams_stay_inside(void **state)
     assert_in_range(accepted, 100, 900);
 }
 
+/* Adds the links "a" and "b", each to a random path. */
+static void add_random_links(void)
+{
+    static const char *const steps[] = {"..", "..", ".", "", "a", "b", "d"};
+    for (char name[] = "a"; name[0] <= 'b'; name[0]++) {
+        AUTO_BUFFER struct buffer link = {0};
+        for (unsigned left = 1 + next_random(3); left > 0; left--)
+            buffer_printf(&link, "%s/", steps[next_random(COUNT(steps))]);
+        add(S_IFLNK | 0777, name, link.data);
+    }
+}
+
+/* The kernel is the judge of where each link leads. */
+static int count_links_out(struct copy_tally *artifact)
+{
+    static const char *const links[] = {"a", "b", "d/a", "d/b", "d/d/a", "d/d/b"};
+    AUTO_CLOSE int fd = memfd_create("stream", MFD_CLOEXEC);
+    assert_int_equal(pwrite(fd, stream.data, stream.size, 0), stream.size);
+    struct copy_target target = {"target", ".", .on_host = true, .artifact = artifact};
+    assert_int_equal(copy_unpack(&target, fd, &(struct error){0}), 0);
+
+    AUTO_CLOSE int folder = open("target", O_PATH | O_CLOEXEC);
+    int count = 0;
+    for (size_t i = 0; i < COUNT(links); i++) {
+        AUTO_CLOSE int end = open_resolved(folder, links[i], O_PATH, 0, RESOLVE_BENEATH);
+        count += end < 0 && errno == EXDEV;
+    }
+    for (size_t i = 0; i < COUNT(links); i++)
+        unlinkat(folder, links[i], 0);
+    return count;
+}
+
+static void no_chain_of_links_leads_out_of_an_artifact(void **state)
+{
+    (void)state;
+    enum {
+        ROUNDS = 500,
+        DEPTH = 3
+    };
+    struct copy_tally tally = {0};
+    int out_of_plain_copies = 0;
+    for (int round = 0; round < ROUNDS; round++) {
+        restart_stream();
+        for (int i = 0; i < DEPTH; i++) {
+            add(S_IFDIR | 0755, "d", "");
+            add_random_links();
+        }
+        for (int i = 0; i < DEPTH; i++)
+            end_folder();
+        assert_int_equal(count_links_out(&tally), 0);
+        out_of_plain_copies += count_links_out(NULL);
+    }
+    assert_true(out_of_plain_copies > ROUNDS);
+    assert_in_range(tally.left_out, ROUNDS, ROUNDS * DEPTH);
+    strings_free(&tally.reasons);
+}
+
 /* Plays overlayfs before Linux 6.10. The filter stays, so this test comes last. */
 static void the_same_holds_where_files_cannot_be_nameless(void **state)
 {
@@ -293,6 +351,7 @@ int main(void)
         TEST(the_size_limit_counts_content_and_entries),
         TEST(nesting_is_limited),
         TEST(random_streams_stay_inside),
+        TEST(no_chain_of_links_leads_out_of_an_artifact),
         TEST(the_same_holds_where_files_cannot_be_nameless),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
