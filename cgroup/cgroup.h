@@ -85,6 +85,9 @@ struct enforcement {
 struct resources *resources_create(const struct resources_options *options, struct error *error);
 const struct door *resources_init_door(const struct resources *resources);
 const struct command_limits *resources_command_limits(const struct resources *resources);
+/* Before resources_watch, if some writable layer is mounted as it is and not through an overlay.
+ * The disk limit leaves out `given_bytes`, which hutch itself put there. */
+void resources_expect_plain_layers(struct resources *resources, uint64_t given_bytes);
 /* Once init is ready. `proc` is the sandbox's /proc; both descriptors stay the caller's. */
 int resources_watch(struct resources *resources, int init_pidfd, int proc, struct error *error);
 /* One entry for each limit that is set, and one for pause. */

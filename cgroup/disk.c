@@ -56,10 +56,11 @@ static void scan(struct scanner *scanner)
     scanner->free_before = free_bytes(disk->folder);
     struct proc_table table = {0};
     proc_table_read(disk->proc, &table);
-    scanner->bytes = disk_deleted_bytes(disk->proc, &table);
+    scanner->bytes = disk_deleted_bytes(disk, &table);
     proc_table_free(&table);
     for (size_t i = 0; i < disk->layers.count; i++)
         scanner->bytes += disk_tree_bytes(disk->folder, disk->layers.items[i]);
+    scanner->bytes -= MIN(scanner->bytes, disk->given_bytes);
     scanner->cost = thread_cpu_seconds() - cost_before;
 }
 
@@ -95,8 +96,7 @@ static void wait_for_next_scan(const struct scanner *scanner)
 static void strike(struct scanner *scanner, const struct write_counts *now)
 {
     struct disk_report report = {.bytes = scanner->bytes};
-    report.kills =
-        disk_stop_writers(scanner->disk->proc, &scanner->counts, now, ++scanner->strikes);
+    report.kills = disk_stop_writers(scanner->disk, &scanner->counts, now, ++scanner->strikes);
     write_all(scanner->reports, &report, sizeof(report));
     /* What the killed wrote during the scan must not count as growing again. */
     if (report.kills > 0) {

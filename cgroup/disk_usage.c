@@ -153,13 +153,15 @@ uint64_t disk_tree_bytes(int dir, const char *name)
     return tally_finish(&walk.tally);
 }
 
-/* Whether an entry of /proc/PID/fd is a regular file on one of the sandbox's overlays. */
-static bool is_layer_file(DIR *descriptors, const char *name, struct stat *info)
+/* Whether an entry of /proc/PID/fd is a regular file on the filesystem of a writable layer. */
+static bool is_layer_file(const struct disk_watch *disk, DIR *descriptors, const char *name,
+                          struct stat *info)
 {
     AUTO_CLOSE int file = openat(dirfd(descriptors), name, O_PATH | O_CLOEXEC);
     struct statfs filesystem;
     return file >= 0 && fstat(file, info) == 0 && S_ISREG(info->st_mode) &&
-           fstatfs(file, &filesystem) == 0 && filesystem.f_type == OVERLAYFS_SUPER_MAGIC;
+           (info->st_dev == disk->plain_device ||
+            (fstatfs(file, &filesystem) == 0 && filesystem.f_type == OVERLAYFS_SUPER_MAGIC));
 }
 
 static DIR *open_descriptors(int proc, pid_t pid)
@@ -168,27 +170,27 @@ static DIR *open_descriptors(int proc, pid_t pid)
     return open_dir(proc, path);
 }
 
-uint64_t disk_deleted_bytes(int proc, const struct proc_table *table)
+uint64_t disk_deleted_bytes(const struct disk_watch *disk, const struct proc_table *table)
 {
     struct tally tally = {0};
     for (size_t i = 0; i < table->count; i++) {
-        AUTO_DIR DIR *descriptors = open_descriptors(proc, table->entries[i].pid);
+        AUTO_DIR DIR *descriptors = open_descriptors(disk->proc, table->entries[i].pid);
         struct stat info;
         for (struct dirent *item; descriptors && (item = next_entry(descriptors));)
-            if (is_layer_file(descriptors, item->d_name, &info) && info.st_nlink == 0)
+            if (is_layer_file(disk, descriptors, item->d_name, &info) && info.st_nlink == 0)
                 tally_add(&tally, &info);
     }
     return tally_finish(&tally);
 }
 
-bool disk_is_open_for_writing(int proc, pid_t pid)
+bool disk_is_open_for_writing(const struct disk_watch *disk, pid_t pid)
 {
-    AUTO_DIR DIR *descriptors = open_descriptors(proc, pid);
+    AUTO_DIR DIR *descriptors = open_descriptors(disk->proc, pid);
     for (struct dirent *item; descriptors && (item = next_entry(descriptors));) {
         /* The link's own mode tells how the file was opened. */
         struct stat link, info;
         if (fstatat(dirfd(descriptors), item->d_name, &link, AT_SYMLINK_NOFOLLOW) == 0 &&
-            (link.st_mode & S_IWUSR) && is_layer_file(descriptors, item->d_name, &info))
+            (link.st_mode & S_IWUSR) && is_layer_file(disk, descriptors, item->d_name, &info))
             return true;
     }
     return false;

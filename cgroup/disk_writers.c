@@ -44,7 +44,7 @@ static uint64_t written_since(const struct write_counts *before, const struct wr
            MIN(now->bytes[index], before->bytes[earlier - before->table.entries]);
 }
 
-unsigned disk_stop_writers(int proc, const struct write_counts *before,
+unsigned disk_stop_writers(const struct disk_watch *disk, const struct write_counts *before,
                            const struct write_counts *now, unsigned strike)
 {
     uint64_t least = LEAST_BYTES;
@@ -59,13 +59,13 @@ unsigned disk_stop_writers(int proc, const struct write_counts *before,
         int signal = SIGKILL;
         if (strike < LAST_STRIKE) {
             if (written_since(before, now, i) < least ||
-                (strike == 1 && !disk_is_open_for_writing(proc, process->pid)))
+                (strike == 1 && !disk_is_open_for_writing(disk, process->pid)))
                 continue;
             /* As after Ctrl-C, it drops the command line and lives on. */
-            if (is_interactive_shell(proc, process))
+            if (is_interactive_shell(disk->proc, process))
                 signal = SIGINT;
         }
-        if (proc_signal(proc, process, signal) == 0 && signal == SIGKILL)
+        if (proc_signal(disk->proc, process, signal) == 0 && signal == SIGKILL)
             kills++;
     }
     return kills;

@@ -206,6 +206,8 @@ struct disk_watch {
     uint64_t limit;
     const struct reporter *reporter;
     struct strings layers;
+    dev_t plain_device; /* of layers that are no overlay's; 0 if there are none */
+    uint64_t given_bytes;
     int folder, init_pidfd, proc;
     int scanner; /* a pidfd, while `reports` is open */
     struct watch reports;
@@ -218,9 +220,9 @@ void disk_watch_stop(struct disk_watch *disk);
 /* Bytes on disk beneath `name`, at any depth. A file with many names counts once. */
 uint64_t disk_tree_bytes(int dir, const char *name);
 /* Bytes in files of the writable layers that are deleted, but that a process still has open. */
-uint64_t disk_deleted_bytes(int proc, const struct proc_table *table);
+uint64_t disk_deleted_bytes(const struct disk_watch *disk, const struct proc_table *table);
 /* Whether the process has a file of a writable layer open for writing. */
-bool disk_is_open_for_writing(int proc, pid_t pid);
+bool disk_is_open_for_writing(const struct disk_watch *disk, pid_t pid);
 
 /* How much each process had written at one moment. */
 struct write_counts {
@@ -232,5 +234,5 @@ void write_counts_read(int proc, bool store_is_tmpfs, struct write_counts *count
 void write_counts_free(struct write_counts *counts);
 /* Ends what wrote between the two moments, more widely with each `strike` (from 1).
  * Returns how many processes it killed. */
-unsigned disk_stop_writers(int proc, const struct write_counts *before,
+unsigned disk_stop_writers(const struct disk_watch *disk, const struct write_counts *before,
                            const struct write_counts *now, unsigned strike);

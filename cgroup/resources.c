@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/param.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define LEAST_PIDS 2      /* init and one command */
@@ -155,6 +156,14 @@ const struct door *resources_init_door(const struct resources *resources)
 const struct command_limits *resources_command_limits(const struct resources *resources)
 {
     return &resources->commands;
+}
+
+void resources_expect_plain_layers(struct resources *resources, uint64_t given_bytes)
+{
+    struct stat folder;
+    if (resources->limits.disk && fstat(resources->folder, &folder) == 0)
+        resources->disk.plain_device = folder.st_dev;
+    resources->disk.given_bytes = given_bytes;
 }
 
 int resources_watch(struct resources *resources, int init_pidfd, int proc, struct error *error)

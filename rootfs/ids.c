@@ -5,13 +5,17 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <grp.h>
+#include <linux/capability.h>
 #include <sched.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <unistd.h>
+
+#define UNMAPPED_ID 65534
 
 const char *id_mode_name(enum id_mode mode)
 {
@@ -20,6 +24,13 @@ const char *id_mode_name(enum id_mode mode)
                                         [IDS_SHIFTED] = "shifted",
                                         [IDS_SAME_ROOT] = "same-root"};
     return names[mode];
+}
+
+bool id_map_has_host_root(const struct id_map *map)
+{
+    /* /proc belongs to the host's root, and shows as nobody's where that has no id. */
+    struct stat proc;
+    return map->root_uid == 0 && (stat("/proc", &proc) < 0 || proc.st_uid != UNMAPPED_ID);
 }
 
 char *find_system_program(const char *name)
@@ -75,6 +86,10 @@ static int write_range(const struct id_map *map, pid_t pid, struct error *error)
     if (users_mapped && groups_mapped)
         return 0;
 
+    if (prctl(PR_GET_NO_NEW_PRIVS, 0L, 0L, 0L, 0L) > 0)
+        return fail(error, "cannot map the store's subordinate ids: newuidmap is setuid, and this "
+                           "process has no_new_privs; set HUTCH_HOME to a new folder, which will "
+                           "need only one id");
     char said[256] = "";
     if (read(reader, said, sizeof(said) - 1) > 0)
         said[strcspn(said, "\n")] = '\0';
@@ -114,6 +129,9 @@ int id_map_write(const struct id_map *map, pid_t pid, struct error *error)
     snprintf(process, sizeof(process), "/proc/%d", pid);
     if (write_directly(map, process, error) == 0)
         return 0;
+    if (map->root_uid == 0 && prctl(PR_CAPBSET_READ, (long)CAP_SETFCAP) == 0)
+        return fail_hint(error, "root needs CAP_SETFCAP for that: add --cap-add SETFCAP to the "
+                                "container, or run it as an ordinary user");
     if (map->mode == IDS_SINGLE)
         return -1;
     return fail_hint(error, "if root had more privilege when this store was made, set HUTCH_HOME "

@@ -6,6 +6,7 @@
 #include <pwd.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -86,16 +87,20 @@ static bool find_range_for_root(const char *file, uint32_t *first)
     return false;
 }
 
-/* What the kernel asks of whoever idmaps a mount of one of the host's filesystems. */
-static bool is_host_administrator(void)
+static bool has_capability(int capability)
 {
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
     struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {0};
+    return syscall(SYS_capget, &header, sets) == 0 &&
+           (sets[CAP_TO_INDEX(capability)].effective & CAP_TO_MASK(capability));
+}
+
+/* What the kernel asks of whoever idmaps a mount of one of the host's filesystems. */
+static bool is_host_administrator(void)
+{
     struct stat user_namespace;
     return stat("/proc/self/ns/user", &user_namespace) == 0 &&
-           user_namespace.st_ino == INITIAL_USER_NAMESPACE &&
-           syscall(SYS_capget, &header, sets) == 0 &&
-           (sets[CAP_TO_INDEX(CAP_SYS_ADMIN)].effective & CAP_TO_MASK(CAP_SYS_ADMIN));
+           user_namespace.st_ino == INITIAL_USER_NAMESPACE && has_capability(CAP_SYS_ADMIN);
 }
 
 static int do_nothing(void *argument, struct error *error)
@@ -124,7 +129,8 @@ static int choose_for_root(struct id_map *map, struct error *error)
 {
     if (!is_host_administrator()) {
         *map = (struct id_map){.mode = IDS_SAME_ROOT, .other_uids = 1, .other_gids = 1};
-        if (only_one_id_works(map, error))
+        if (!has_capability(CAP_SETUID) || !has_capability(CAP_SETGID) ||
+            only_one_id_works(map, error))
             *map = single_map();
         return 0;
     }
@@ -151,7 +157,11 @@ static int choose_range(struct id_map *map, struct error *error)
     AUTO_FREE char *groups = find_system_program("newgidmap");
     if (!users || !groups)
         return fail(error, "newuidmap or newgidmap is missing; install the package uidmap");
-    if (!only_one_id_works(map, error))
+    /* A container that forbids namespaces today would forbid those two their work tomorrow. */
+    bool is_restricted =
+        prctl(PR_GET_NO_NEW_PRIVS, 0L, 0L, 0L, 0L) > 0 || prctl(PR_GET_SECCOMP) > 0;
+    if (is_restricted ? id_map_run(map, do_nothing, NULL, error) == 0
+                      : !only_one_id_works(map, error))
         return 0;
     return fail(error, "newuidmap or newgidmap cannot map your range here, as happens in a "
                        "container or under no_new_privs");

@@ -241,8 +241,13 @@ static int abandon_unused_layers(const struct store *store, struct error *error)
         return -1;
     for (size_t i = 0; i < unused.count; i++) {
         AUTO_FREE char *path = xasprintf(STORE_LAYERS "/%s", unused.items[i]);
-        if (work_abandon(store, path) < 0)
+        if (work_abandon(store, store->fd, path) == 0)
+            continue;
+        /* overlayfs cannot move a folder that came with a container's image. */
+        if (errno != EXDEV)
             return fail_errno(error, "cannot remove %s/%s", store->path, path);
+        if (store_remove_tree(store, store->fd, path, error) < 0)
+            return -1;
     }
     return 0;
 }
@@ -296,7 +301,7 @@ int image_remove(const struct store *store, const char *name, struct error *erro
     AUTO_FREE char *file = record_file(name);
     AUTO_FREE char *path = xasprintf(STORE_IMAGES "/%s", file);
     /* Not unlinked: after a crash here, the abandoned record makes a sweep collect the layers. */
-    if (work_abandon(store, path) < 0 || fsync(images) < 0)
+    if (work_abandon(store, store->fd, path) < 0 || fsync(images) < 0)
         return fail_errno(error, "cannot remove the image '%s'", name);
     close_fd(&images);
     return images_collect_layers(store, error);

@@ -1,5 +1,5 @@
 /* Mounts the volumes, tmpfs and devices that the user asked for. Runs in init, as root of its
- * namespaces; mounts_detach runs in the supervisor. */
+ * namespaces; detach_volume also runs in the supervisor. */
 #include "rootfs/mount_private.h"
 
 #include <errno.h>
@@ -17,8 +17,7 @@
 
 /* A source had its links resolved when the sandbox was made. One on its path now could be the work
  * of a sandbox that has a folder above it as a volume. */
-static int detach_volume(const struct mount_plan *plan, const struct volume *volume,
-                         struct error *error)
+int detach_volume(const struct mount_plan *plan, const struct volume *volume, struct error *error)
 {
     AUTO_CLOSE int source = open_resolved(AT_FDCWD, volume->source, O_PATH, 0, RESOLVE_NO_SYMLINKS);
     if (source < 0 && errno == ELOOP)
@@ -32,35 +31,6 @@ static int detach_volume(const struct mount_plan *plan, const struct volume *vol
     if (tree < 0)
         return fail_errno(error, "cannot mount the volume %s", volume->source);
     return tree;
-}
-
-int mounts_detach(struct mount_plan *plan, struct error *error)
-{
-    const struct store *store = plan->store;
-    guards_find(plan);
-    for (size_t i = 0; i < plan->spec->volume_count; i++) {
-        const struct volume *volume = &plan->spec->volumes[i];
-        if (path_within(volume->source, store->path))
-            return fail(error,
-                        "the volume %s is part of hutch's store, which holds the control "
-                        "sockets; keep the files elsewhere",
-                        volume->source);
-        if (store->ids.mode != IDS_SHIFTED)
-            continue;
-        int tree = detach_volume(plan, volume, error);
-        if (tree < 0)
-            return -1;
-        plan->idmapped[plan->idmapped_count++] = tree;
-    }
-    return 0;
-}
-
-void mounts_release(struct mount_plan *plan)
-{
-    while (plan->idmapped_count > 0)
-        close_fd(&plan->idmapped[--plan->idmapped_count]);
-    strings_free(&plan->pinned);
-    strings_free(&plan->own_files);
 }
 
 int detach_extras(const struct mount_plan *plan, int *trees, struct error *error)
@@ -119,7 +89,11 @@ static int mount_volume(const struct mount_plan *plan, size_t index, int tree, i
     if (volume->mode == VOLUME_OVERLAY) {
         char upper[32];
         snprintf(upper, sizeof(upper), SANDBOX_VOLUME_UPPER, index);
-        if (mount_overlay(tree, &tree, 1, folder, upper, plan->throwaway, error) < 0)
+        if (plan->flat && mount_flat(plan, tree, &tree, 1, folder, upper, error) < 0) {
+            error_prepend(error, "the overlay volume %s: ", volume->source);
+            return -1;
+        }
+        if (!plan->flat && mount_overlay(tree, &tree, 1, folder, upper, plan->throwaway, error) < 0)
             return fail_hint(
                 error,
                 "the overlay volume %s must be a folder with no mount beneath "

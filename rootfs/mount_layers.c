@@ -1,4 +1,4 @@
-/* Makes the folders that a sandbox's overlays need. Runs in the supervisor, with the caller's
+/* Prepares what a sandbox's mounts are made from. Runs in the supervisor, with the caller's
  * rights. */
 #include "rootfs/mount_private.h"
 
@@ -8,6 +8,8 @@
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#define WARNED_OF_COPIES "warned-of-copies" /* in the store */
 
 /* Gives a new entry to `owner` (ids as the sandbox sees them), with a mode that ignores umask. */
 static int adopt(const struct id_map *ids, int dir, const char *name, const struct stat *owner)
@@ -31,14 +33,29 @@ static int make_layer(const struct id_map *ids, int dir, const char *name, const
     return 0;
 }
 
-static int make_writable_layer(const struct id_map *ids, int folder, const char *name,
+static int make_writable_layer(const struct mount_plan *plan, int folder, const char *name,
                                const struct stat *like, struct error *error)
 {
-    char work[48];
-    snprintf(work, sizeof(work), WORK_FOLDER, name);
-    if (make_layer(ids, folder, name, like, error) < 0)
+    const struct store *store = plan->store;
+    AUTO_FREE char *work = xasprintf(WORK_FOLDER, name);
+    AUTO_FREE char *mark = xasprintf("%s/" FLAT_MARK, work);
+    /* A copy that was cut short begins again. */
+    if (plan->flat && faccessat(folder, mark, F_OK, 0) < 0 && errno == ENOENT &&
+        (store_remove_tree(store, folder, name, error) < 0 ||
+         store_remove_tree(store, folder, work, error) < 0))
         return -1;
-    return make_layer(ids, folder, work, &(struct stat){.st_mode = 0700}, error);
+    if (make_layer(&store->ids, folder, name, like, error) < 0)
+        return -1;
+    return make_layer(&store->ids, folder, work, &(struct stat){.st_mode = 0700}, error);
+}
+
+static void warn_once_of_copies(const struct store *store)
+{
+    const char *filesystem = unfit_for_overlays(store->fd);
+    if (filesystem && create_file(store->fd, WARNED_OF_COPIES, 0600, "") == 0)
+        notice("the store %s is on %s, so each sandbox copies its image and overlay volumes, "
+               "which is slow; put HUTCH_HOME on ext4, xfs or btrfs, such as a container's volume",
+               store->path, filesystem);
 }
 
 /* These hide whatever the image has in their place, such as a resolv.conf that is a link. */
@@ -96,6 +113,50 @@ static int ensure_skeleton(const struct store *store, int folder, struct error *
     return 0;
 }
 
+static bool has_in_work_folder(const struct mount_plan *plan, const char *name)
+{
+    AUTO_FREE char *path = xasprintf("%s/" WORK_FOLDER "/%s", plan->folder, SANDBOX_UPPER, name);
+    return access(path, F_OK) == 0;
+}
+
+/* A sandbox keeps the form that it began with, even if the store was moved since. */
+static bool needs_flat_copies(const struct mount_plan *plan)
+{
+    if (unfit_for_overlays(plan->store->fd))
+        return !has_in_work_folder(plan, "work"); /* overlayfs makes that */
+    return !plan->throwaway && has_in_work_folder(plan, FLAT_MARK);
+}
+
+int mounts_detach(struct mount_plan *plan, struct error *error)
+{
+    const struct store *store = plan->store;
+    guards_find(plan);
+    plan->flat = needs_flat_copies(plan);
+    for (size_t i = 0; i < plan->spec->volume_count; i++) {
+        const struct volume *volume = &plan->spec->volumes[i];
+        if (path_within(volume->source, store->path))
+            return fail(error,
+                        "the volume %s is part of hutch's store, which holds the control "
+                        "sockets; keep the files elsewhere",
+                        volume->source);
+        if (store->ids.mode != IDS_SHIFTED)
+            continue;
+        int tree = detach_volume(plan, volume, error);
+        if (tree < 0)
+            return -1;
+        plan->idmapped[plan->idmapped_count++] = tree;
+    }
+    return 0;
+}
+
+void mounts_release(struct mount_plan *plan)
+{
+    while (plan->idmapped_count > 0)
+        close_fd(&plan->idmapped[--plan->idmapped_count]);
+    strings_free(&plan->pinned);
+    strings_free(&plan->own_files);
+}
+
 static int idmap_volumes(const struct mount_plan *plan, pid_t pid, struct error *error)
 {
     if (plan->idmapped_count == 0)
@@ -125,11 +186,12 @@ int mounts_prepare(const struct mount_plan *plan, int folder, pid_t pid, struct 
     const struct id_map *ids = &plan->store->ids;
     const struct stat top = {.st_mode = 0755};
     if (ensure_skeleton(plan->store, folder, error) < 0 || idmap_volumes(plan, pid, error) < 0 ||
-        make_writable_layer(ids, folder, SANDBOX_UPPER, &top, error) < 0)
+        make_writable_layer(plan, folder, SANDBOX_UPPER, &top, error) < 0)
         return -1;
     if (plan->layers->count == 0 && make_layer(ids, folder, SANDBOX_HOST_LAYER, &top, error) < 0)
         return -1;
 
+    bool copies_much = plan->layers->count > 0;
     for (size_t i = 0; i < plan->spec->volume_count; i++) {
         const struct volume *volume = &plan->spec->volumes[i];
         if (volume->mode != VOLUME_OVERLAY)
@@ -140,9 +202,12 @@ int mounts_prepare(const struct mount_plan *plan, int folder, pid_t pid, struct 
         snprintf(name, sizeof(name), SANDBOX_VOLUME_UPPER, i);
         if (lstat(volume->source, &source) < 0)
             return fail_errno(error, "cannot use the volume %s", volume->source);
-        if (make_writable_layer(ids, folder, name, &source, error) < 0)
+        if (make_writable_layer(plan, folder, name, &source, error) < 0)
             return -1;
+        copies_much = true;
     }
+    if (plan->flat && copies_much)
+        warn_once_of_copies(plan->store);
     return 0;
 }
 
@@ -152,4 +217,20 @@ void mounts_writable_layers(const struct mounts_spec *spec, struct strings *name
     for (size_t i = 0; i < spec->volume_count; i++)
         if (spec->volumes[i].mode == VOLUME_OVERLAY)
             strings_take(names, xasprintf(SANDBOX_VOLUME_UPPER, i));
+}
+
+uint64_t mounts_copied_bytes(const struct mount_plan *plan, int folder)
+{
+    AUTO_STRINGS struct strings layers = {0};
+    if (plan->flat)
+        mounts_writable_layers(plan->spec, &layers);
+    uint64_t sum = 0;
+    for (size_t i = 0; i < layers.count; i++) {
+        AUTO_FREE char *mark = xasprintf(WORK_FOLDER "/" FLAT_MARK, layers.items[i]);
+        char text[32];
+        uint64_t bytes = 0;
+        if (read_line_file(folder, mark, text, sizeof(text)) > 0 && parse_unsigned(text, &bytes))
+            sum += bytes;
+    }
+    return sum;
 }

@@ -103,7 +103,7 @@ int detach_tree(int dir, const char *path, uint64_t attributes, struct error *er
     return take_fd(&tree);
 }
 
-static int move_tree(int tree, int target, const char *path, struct error *error)
+int move_tree(int tree, int target, const char *path, struct error *error)
 {
     if (syscall(SYS_move_mount, tree, "", target, "",
                 MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH) < 0)

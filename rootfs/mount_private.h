@@ -1,6 +1,7 @@
 /* Shared by the files that build a sandbox's mounts. */
 #pragma once
 
+#include "rootfs/layers.h"
 #include "rootfs/mounts.h"
 
 #include <sys/mount.h>
@@ -9,9 +10,6 @@
 #ifndef MOUNT_ATTR_RDONLY
 #include <linux/mount.h>
 #endif
-
-/* The work folder that overlayfs wants beside a writable layer. */
-#define WORK_FOLDER "%s.work"
 
 /* ---- mount_ops.c. Every target is resolved once, under `root`, and used by descriptor. ---- */
 
@@ -25,6 +23,7 @@ int mount_overlay(int target, const int *lowers, size_t lower_count, int folder,
                   bool throwaway, struct error *error);
 /* A detached, private copy of the mounts at and below `path`, with MOUNT_ATTR_* bits added. */
 int detach_tree(int dir, const char *path, uint64_t attributes, struct error *error);
+int move_tree(int tree, int target, const char *path, struct error *error);
 int attach_tree(int tree, int root, const char *path, struct error *error);
 int bind_tree(int dir, const char *source, uint64_t attributes, int root, const char *path,
               struct error *error);
@@ -41,6 +40,13 @@ int cover_folder(int root, const char *path, struct error *error);
 int cover_store(const struct store *store, int root, const char *source, const char *target,
                 struct error *error);
 
+/* ---- mount_flat.c ---- */
+
+/* Stands in for mount_overlay: fills `upper` from `lowers` unless an earlier start did, and mounts
+ * that. */
+int mount_flat(const struct mount_plan *plan, int target, const int *lowers, size_t lower_count,
+               int folder, const char *upper, struct error *error);
+
 /* ---- mount_system.c ---- */
 
 /* The host's network files, read while the caller's rights last. */
@@ -55,6 +61,7 @@ int mount_sys(const struct mount_plan *plan, int root, struct error *error);
 
 /* ---- mount_extras.c: the volumes, tmpfs and devices that the user asked for ---- */
 
+int detach_volume(const struct mount_plan *plan, const struct volume *volume, struct error *error);
 /* `trees` gets a detached mount for each volume, then for each device. */
 int detach_extras(const struct mount_plan *plan, int *trees, struct error *error);
 int mount_extras(const struct mount_plan *plan, const int *trees, int folder, int root,

@@ -121,24 +121,40 @@ static int mount_dev(const struct mount_plan *plan, const struct host_files *hos
     return mount_new(root, "/dev/shm", "tmpfs", MS_NOSUID | MS_NODEV, options, error);
 }
 
-static int mount_sysfs(const struct mount_plan *plan, int root, struct error *error)
+static int cover_folders(int root, const char *const *paths, size_t count, struct error *error)
 {
-    if (!plan->host_network)
-        return mount_new(root, "/sys", "sysfs", INERT | MS_RDONLY | atime_flags_of("/sys"), NULL,
-                         error);
+    for (size_t i = 0; i < count; i++)
+        if (cover_folder(root, paths[i], error) < 0)
+            return -1;
+    return 0;
+}
 
-    /* Only the owner of a network namespace may mount a sysfs for it. The host's comes with other
-     * filesystems beneath it, which are none of the sandbox's business. */
-    if (bind_tree(AT_FDCWD, "/sys", MOUNT_ATTR_RDONLY | MOUNT_ATTR_NODEV, root, "/sys", error) < 0)
-        return -1;
+/* The host's comes with other filesystems beneath it, which are none of the sandbox's business. */
+static int bind_sysfs(int root, struct error *error)
+{
     static const char *const beneath[] = {
         "/sys/fs/cgroup",    "/sys/fs/bpf",         "/sys/fs/pstore",       "/sys/firmware",
         "/sys/kernel/debug", "/sys/kernel/tracing", "/sys/kernel/security",
     };
-    for (size_t i = 0; i < COUNT(beneath); i++)
-        if (cover_folder(root, beneath[i], error) < 0)
-            return -1;
-    return 0;
+    if (bind_tree(AT_FDCWD, "/sys", MOUNT_ATTR_RDONLY | MOUNT_ATTR_NODEV, root, "/sys", error) < 0)
+        return -1;
+    return cover_folders(root, beneath, COUNT(beneath), error);
+}
+
+static int mount_sysfs(const struct mount_plan *plan, int root, struct error *error)
+{
+    /* Only the owner of a network namespace may mount a sysfs for it. */
+    if (plan->host_network)
+        return bind_sysfs(root, error);
+    if (mount_new(root, "/sys", "sysfs", INERT | MS_RDONLY | atime_flags_of("/sys"), NULL, error) ==
+        0)
+        return 0;
+    /* A new one would show what a container masks, so the kernel refuses it. The container's own
+     * serves, but lists the wrong network's links. */
+    static const char *const links[] = {"/sys/class/net", "/sys/devices/virtual/net"};
+    if (error->code != EPERM || bind_sysfs(root, error) < 0)
+        return -1;
+    return cover_folders(root, links, COUNT(links), error);
 }
 
 /* Much of /proc and /sys asks only for the host's uid 0, with no capability. */
@@ -162,10 +178,7 @@ static int guard_from_host_root(int root, struct error *error)
         if (faccessat(root, hidden_files[i] + 1, F_OK, 0) == 0 &&
             bind_tree(root, "dev/null", 0, root, hidden_files[i], error) < 0)
             return -1;
-    for (size_t i = 0; i < COUNT(hidden_folders); i++)
-        if (cover_folder(root, hidden_folders[i], error) < 0)
-            return -1;
-    return 0;
+    return cover_folders(root, hidden_folders, COUNT(hidden_folders), error);
 }
 
 int mount_proc_and_dev(const struct mount_plan *plan, const struct host_files *host, int root,
@@ -174,8 +187,10 @@ int mount_proc_and_dev(const struct mount_plan *plan, const struct host_files *h
     if (mount_new(root, "/proc", "proc", INERT | atime_flags_of("/proc"), NULL, error) < 0) {
         if (error->code != EPERM)
             return -1;
-        return fail_hint(error, "if hutch runs in a container, that masks parts of /proc: add "
-                                "--security-opt systempaths=unconfined");
+        return fail_hint(
+            error,
+            "the outer container masks parts of it: give Docker --security-opt "
+            "systempaths=unconfined, podman --security-opt 'unmask=/proc/*', or a pod procMount: Unmasked");
     }
     return mount_dev(plan, host, root, error);
 }
@@ -184,5 +199,5 @@ int mount_sys(const struct mount_plan *plan, int root, struct error *error)
 {
     if (mount_sysfs(plan, root, error) < 0)
         return -1;
-    return plan->store->ids.root_uid == 0 ? guard_from_host_root(root, error) : 0;
+    return id_map_has_host_root(&plan->store->ids) ? guard_from_host_root(root, error) : 0;
 }

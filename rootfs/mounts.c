@@ -52,11 +52,14 @@ static int mount_root(const struct mount_plan *plan, int folder, const int *lowe
     int target = open_folder(folder, SANDBOX_UPPER, error);
     if (target < 0)
         return -1;
-    if (mount_overlay(target, lowers, (size_t)count, folder, SANDBOX_UPPER, plan->throwaway,
-                      error) < 0)
+    if (plan->flat &&
+        mount_flat(plan, target, lowers, (size_t)count, folder, SANDBOX_UPPER, error) < 0)
+        return -1;
+    if (!plan->flat && mount_overlay(target, lowers, (size_t)count, folder, SANDBOX_UPPER,
+                                     plan->throwaway, error) < 0)
         return fail_hint(error,
-                         "the store %s must be on a local filesystem such as ext4, xfs or "
-                         "btrfs, not overlayfs or NFS: set HUTCH_HOME",
+                         "the filesystem of the store %s may not support that: set HUTCH_HOME to "
+                         "a folder on ext4, xfs or btrfs",
                          plan->store->path);
     return open_folder(folder, SANDBOX_UPPER, error);
 }

@@ -61,6 +61,7 @@ struct mount_plan {
     const char *resolver;    /* /etc/resolv.conf, unless the host's is used; may be NULL */
     bool host_network;
     bool throwaway;
+    bool flat;                 /* copies take the place of overlays */
     int idmapped[MAX_VOLUMES]; /* under IDS_SHIFTED, each volume as a detached mount */
     size_t idmapped_count;
     /* Host paths that a writable volume must not rename, and those of them that it must not write.
@@ -71,7 +72,7 @@ struct mount_plan {
 /* The steps of a start, in order. All but unpacking and building run in the supervisor. */
 
 /* Before init exists, so that it inherits them: detaches the volumes to idmap. Also finds what to
- * guard in volumes. */
+ * guard in volumes, and whether overlays can be had. */
 int mounts_detach(struct mount_plan *plan, struct error *error);
 /* Once the id map of `pid` is written: idmaps those volumes, and makes the writable layers. */
 int mounts_prepare(const struct mount_plan *plan, int folder, pid_t pid, struct error *error);
@@ -88,6 +89,9 @@ void mounts_release(struct mount_plan *plan);
 
 /* The names of the writable layers in the sandbox's folder. */
 void mounts_writable_layers(const struct mounts_spec *spec, struct strings *names);
+
+/* Once init is ready: what the writable layers took on disk before any command ran. */
+uint64_t mounts_copied_bytes(const struct mount_plan *plan, int folder);
 
 /* In a new mount namespace: opens a host file through a read-only mount of its own. */
 int open_read_only_copy(const char *path, struct error *error);

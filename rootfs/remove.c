@@ -120,6 +120,16 @@ static int remove_tree(void *argument, struct error *error)
     return -1;
 }
 
+static int tree_abandon(const struct store *store, int dir, const char *name)
+{
+    struct stat work;
+    struct stat here;
+    if (fstatat(store->fd, STORE_WORK, &work, 0) < 0 || fstat(dir, &here) < 0 ||
+        (work.st_dev == here.st_dev && work.st_ino == here.st_ino))
+        return -1;
+    return work_abandon(store, dir, name);
+}
+
 int store_remove_tree(const struct store *store, int dir, const char *name, struct error *error)
 {
     struct tree tree = {dir, name};
@@ -128,5 +138,8 @@ int store_remove_tree(const struct store *store, int dir, const char *name, stru
     /* In the other modes the caller owns every file, or is root. */
     if (store->ids.mode != IDS_RANGE || (error->code != EACCES && error->code != EPERM))
         return -1;
-    return id_map_run(&store->ids, remove_tree, &tree, error);
+    if (id_map_run(&store->ids, remove_tree, &tree, error) == 0)
+        return 0;
+    /* The name is freed all the same, and a later command that has the rights does the rest. */
+    return tree_abandon(store, dir, name) < 0 ? -1 : 0;
 }

@@ -3,11 +3,13 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
@@ -16,6 +18,7 @@
 /* Made first and renamed last: a folder that has it is a store whose making was cut short. */
 #define STORE_RECORD_PENDING "store.json.new"
 #define MAX_NAME_LENGTH 200
+#define FUSE_TYPE 0x65735546 /* in the kernel's headers only from 5.17 */
 #define USE_ANOTHER "set HUTCH_HOME to another folder"
 
 static char *store_location(struct error *error)
@@ -227,6 +230,23 @@ void store_close(struct store *store)
     free(store->path);
     free(store->location);
     store->path = store->location = NULL;
+}
+
+const char *unfit_for_overlays(int folder)
+{
+    static const struct {
+        uint32_t type;
+        const char *name;
+    } unfit[] = {
+        {OVERLAYFS_SUPER_MAGIC, "overlayfs"}, {NFS_SUPER_MAGIC, "NFS"}, {V9FS_MAGIC, "9p"},
+        {ECRYPTFS_SUPER_MAGIC, "eCryptfs"},   {FUSE_TYPE, "FUSE"},
+    };
+    struct statfs filesystem = {0};
+    fstatfs(folder, &filesystem);
+    for (size_t i = 0; i < COUNT(unfit); i++)
+        if ((uint32_t)filesystem.f_type == unfit[i].type)
+            return unfit[i].name;
+    return NULL;
 }
 
 int check_name(const char *what, const char *name, const char *also_allowed, struct error *error)

@@ -25,6 +25,9 @@ struct id_map {
 
 /* "single", "range", "shifted" or "same-root" */
 const char *id_mode_name(enum id_mode mode);
+/* Whether the sandbox's root is the host's own, whom parts of /proc and /sys obey with no
+ * capability. The root of a rootless container, or of another sandbox, is not. */
+bool id_map_has_host_root(const struct id_map *map);
 /* Run by the parent of `pid`, which waits in a new user namespace. */
 int id_map_write(const struct id_map *map, pid_t pid, struct error *error);
 /* Run by that child afterwards: takes id 0, and drops the caller's groups where it may. */
@@ -61,6 +64,9 @@ int store_open(struct store *store, struct error *error);
 void store_close(struct store *store);
 /* Opens a folder of the store and waits for a flock(2) on it. */
 int store_lock(const struct store *store, const char *folder, int operation, struct error *error);
+/* The kind of filesystem that `folder` is on, such as "overlayfs", if it cannot hold the upper
+ * layer of an overlay; else NULL. Sandboxes in such a store get flat copies. */
+const char *unfit_for_overlays(int folder);
 /* Images and sandboxes have names of letters, digits and "_.-"; images may also use ":/@". */
 int check_name(const char *what, const char *name, const char *also_allowed, struct error *error);
 
@@ -75,7 +81,7 @@ int work_begin(const struct store *store, struct work *work, struct error *error
 /* Removes the folder with all that is still in it. */
 int work_end(const struct store *store, struct work *work, struct error *error);
 /* Moves a file or folder of the store among the abandoned work, which needs no free space. */
-int work_abandon(const struct store *store, const char *path);
+int work_abandon(const struct store *store, int dir, const char *path);
 int work_clear_abandoned(const struct store *store, struct error *error);
 /* Removes what dead processes left of their work. Cheap when there is none. */
 void store_sweep(const struct store *store);
@@ -83,7 +89,8 @@ void store_sweep(const struct store *store);
 /* ---- remove.c ---- */
 
 /* Removes a tree that a sandbox may have filled: any depth, owner or mode. It follows no link and
- * enters no mount. A missing tree is no error. */
+ * enters no mount. A missing tree is no error. It needs a user namespace only for the files of
+ * subordinate ids; where none can be made, those are left among the abandoned work. */
 int store_remove_tree(const struct store *store, int dir, const char *name, struct error *error);
 
 /* ---- images.c ---- */

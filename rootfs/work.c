@@ -36,10 +36,10 @@ int work_end(const struct store *store, struct work *work, struct error *error)
     return result;
 }
 
-int work_abandon(const struct store *store, const char *path)
+int work_abandon(const struct store *store, int dir, const char *path)
 {
     AUTO_FREE char *grave = xasprintf(STORE_WORK "/old-%016" PRIx64, random_number());
-    return renameat(store->fd, path, store->fd, grave);
+    return renameat(dir, path, store->fd, grave);
 }
 
 /* Returns the lock on the next entry that nobody held, or -1 after the last. */

@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 struct level {
     struct level *parent;
@@ -222,11 +223,17 @@ static int step(struct comparison *comparison, struct error *error)
     return compare_name(comparison, name, error);
 }
 
+static bool is_flat(const struct mount *mount)
+{
+    AUTO_FREE char *mark = xasprintf(WORK_FOLDER "/" FLAT_MARK, mount->layers.items[0]);
+    return access(mark, F_OK) == 0;
+}
+
 static int compare_mount(struct comparison *comparison, struct error *error)
 {
     buffer_append_text(&comparison->path, comparison->mount->target);
     comparison->scope_exists |= in_scope(comparison);
-    struct level top = {.shows_lower = true, .in_old = true, .in_new = true};
+    struct level top = {.shows_lower = !is_flat(comparison->mount), .in_old = true, .in_new = true};
     int result = stack_open(&comparison->stack, &comparison->mount->layers, error);
     if (result == 0 && push_level(comparison, top) < 0)
         result = fail_reading(error, comparison->mount->target);

@@ -1,6 +1,7 @@
 /* Reads an overlay's layers by overlayfs's own rules, for a mount with "userxattr". That option
- * rules out redirects and metadata-only copies, which leaves whiteouts and opaque folders. */
-#include "rootfs/diff/diff.h"
+ * rules out redirects and metadata-only copies, which leaves whiteouts and opaque folders.
+ * Runs in hutch-diff, and in init for a flat copy. */
+#include "rootfs/layers.h"
 
 #include <errno.h>
 #include <fcntl.h>

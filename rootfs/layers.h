@@ -1,0 +1,41 @@
+/* Private to rootfs/: the layers of one overlay, entered in step. */
+#pragma once
+
+#include "base/tree.h"
+
+#include <limits.h>
+
+/* The work folder that overlayfs wants beside a writable layer. */
+#define WORK_FOLDER "%s.work"
+/* In that folder, once the layer is a whole, flat copy of those below: the bytes that it took. */
+#define FLAT_MARK "flat"
+
+/* What one side has under a name; the mode is 0 for nothing. */
+struct node {
+    mode_t mode;
+    off_t size;
+    int folder; /* valid until the stack moves */
+    const char *name;
+};
+
+/* Layer 0 is the writable one. The others are entered as if it were not there. */
+struct stack {
+    struct trail *layers;
+    size_t count;
+    size_t depth; /* a layer has the present folder if its trail is this deep */
+};
+
+#define AUTO_STACK __attribute__((cleanup(stack_close)))
+
+int stack_open(struct stack *stack, const struct strings *paths, struct error *error);
+void stack_close(struct stack *stack);
+/* Returns 1 if the writable layer has the name, even as a whiteout; else 0, or -1. */
+int stack_find_upper(const struct stack *stack, const char *name, struct node *node);
+int stack_find_lower(const struct stack *stack, const char *name, struct node *node);
+/* Returns 1 if the writable layer has a folder there that hides the lower ones; else 0, or -1. */
+int stack_enter(struct stack *stack, const char *name);
+int stack_leave(struct stack *stack);
+/* The names of all layers, sorted, repeats included. */
+int stack_names(const struct stack *stack, struct strings *names, size_t *spent);
+int node_open(const struct node *node, struct stat *status);
+ssize_t node_link(const struct node *node, char target[PATH_MAX]);
