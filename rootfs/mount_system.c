@@ -78,10 +78,11 @@ static int mount_etc_files(const struct mount_plan *plan, const struct host_file
     if (hidden < 0)
         return -1;
     AUTO_FREE char *hostname = xasprintf("%s\n", plan->hostname);
-    AUTO_FREE char *hosts = xasprintf("127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost\n"
-                                      "127.0.1.1\t%s\n%s%s",
-                                      plan->hostname, plan->added_hosts ? plan->added_hosts : "",
-                                      buffer_text(&host->hosts));
+    AUTO_FREE char *own_line = xasprintf("127.0.1.1\t%s", hostname);
+    AUTO_FREE char *hosts =
+        xasprintf("127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost\n%s%s%s",
+                  plan->shares_hosts ? "" : own_line, plan->added_hosts ? plan->added_hosts : "",
+                  buffer_text(&host->hosts));
     const char *resolver = plan->resolver ? plan->resolver : "# This sandbox has no network.\n";
     const struct {
         const char *path, *text;
@@ -97,6 +98,8 @@ static int mount_etc_files(const struct mount_plan *plan, const struct host_file
         if (bind_file(hidden, name, plan->spec->read_only, root, files[i].path, error) < 0)
             return -1;
     }
+    if (plan->shares_hosts && linkat(hidden, "hosts", hidden, "../" HOSTS_HANDLE, 0) < 0)
+        return fail_errno(error, "cannot link /etc/hosts");
     return 0;
 }
 

@@ -13,6 +13,8 @@
 /* In the store: mount points and small files, laid over every image. */
 #define STORE_SKELETON "skeleton-1"
 
+#define HOSTS_HANDLE ".hosts"
+
 enum volume_mode {
     VOLUME_RW,
     VOLUME_RO,
@@ -59,6 +61,10 @@ struct mount_plan {
     const char *workdir;     /* made if it is missing; may be NULL */
     const char *added_hosts; /* lines for /etc/hosts; may be NULL */
     const char *resolver;    /* /etc/resolv.conf, unless the host's is used; may be NULL */
+    /* For a member of a private network: /etc/hosts gets no line for the host name, and has a
+     * second link, /dev/HOSTS_HANDLE, which the supervisor opens and removes before any command
+     * runs. */
+    bool shares_hosts;
     bool host_network;
     bool throwaway;
     bool flat;                 /* copies take the place of overlays */
