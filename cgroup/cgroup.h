@@ -42,6 +42,24 @@ int door_pass(const struct door *door, struct error *error);
  * to it that every command has a cgroup namespace. */
 int door_seal(struct door *door, struct error *error);
 
+/* ---- scope.c ---- */
+
+enum cgroup_source {
+    SOURCE_NONE,
+    SOURCE_OWN_V1,
+    SOURCE_OWN_V2,
+    SOURCE_SCOPE
+};
+
+/* Kinds of error for SOURCE_NONE that have a fix of their own. */
+#define SCOPE_NO_MANAGER "no_manager"
+#define SCOPE_NOT_DELEGATED "not_delegated"
+#define SCOPE_WOULD_ESCAPE "would_escape"
+
+/* Where a limit on "memory", "cpu" or "pids" would get its cgroup, with no --cgroup-parent; or why
+ * nowhere. Changes nothing. */
+enum cgroup_source cgroup_source(const char *controller, struct error *error);
+
 /* ---- resources.c ---- */
 
 struct resources;

@@ -157,6 +157,16 @@ static int place(struct groups *groups, const struct plan *plan, enum job job, s
     return 0;
 }
 
+static bool needs_scope(const struct plan *plan, const struct limits *limits)
+{
+    struct error ignored;
+    for (enum job job = 0; job < JOB_COUNT; job++)
+        if (is_limited(limits, job) &&
+            scope_find_source(&plan->hierarchies, jobs[job].v2, &ignored) == SOURCE_SCOPE)
+            return true;
+    return false;
+}
+
 static int place_all(struct groups *groups, const struct resources_options *options,
                      struct error *error)
 {
@@ -166,6 +176,8 @@ static int place_all(struct groups *groups, const struct resources_options *opti
         return given ? fail_errno(error, "cannot find this host's cgroups") : 0;
     if (given && !(plan.parent_name = hierarchy_name(&plan.hierarchies, given, error)))
         return -1;
+    if (!given && needs_scope(&plan, options->limits))
+        plan.parent_name = scope_enter(&plan.hierarchies);
     find_v2_parent(&plan, &plan.v2_refusal);
 
     for (enum job job = 0; job < JOB_COUNT; job++) {

@@ -68,6 +68,14 @@ char *hierarchy_folder(const struct hierarchies *hierarchies, const char *contro
 /* A cgroup's name, from a name or from its folder in any hierarchy. */
 char *hierarchy_name(const struct hierarchies *hierarchies, const char *given, struct error *error);
 
+/* ---- scope.c: cgroups from systemd ---- */
+
+enum cgroup_source scope_find_source(const struct hierarchies *hierarchies, const char *controller,
+                                     struct error *error);
+/* Moves this process to a new delegated scope, and returns the name of that cgroup, which is empty.
+ * Or prints why not, and returns NULL. */
+char *scope_enter(struct hierarchies *hierarchies);
+
 /* ---- groups.c: one sandbox's cgroups ---- */
 
 /* In each hierarchy, GROUP_PREFIX and a random number name the cgroup that holds the limits. */

@@ -1,6 +1,6 @@
 /* Gives a user namespace the store's id map. Runs as the caller; a subordinate range is mapped by
  * the system's setuid newuidmap and newgidmap. */
-#include "rootfs/ids.h"
+#include "rootfs/store.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -31,18 +31,6 @@ bool id_map_has_host_root(const struct id_map *map)
     /* /proc belongs to the host's root, and shows as nobody's where that has no id. */
     struct stat proc;
     return map->root_uid == 0 && (stat("/proc", &proc) < 0 || proc.st_uid != UNMAPPED_ID);
-}
-
-char *find_system_program(const char *name)
-{
-    static const char *const folders[] = {"/usr/bin",  "/bin",  "/usr/local/bin",
-                                          "/usr/sbin", "/sbin", "/run/wrappers/bin"};
-    for (size_t i = 0; i < COUNT(folders); i++) {
-        AUTO_FREE char *path = xasprintf("%s/%s", folders[i], name);
-        if (access(path, X_OK) == 0)
-            return xstrdup(path);
-    }
-    return NULL;
 }
 
 static pid_t spawn_mapper(const char *name, pid_t pid, unsigned root, unsigned others, int messages)

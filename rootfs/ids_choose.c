@@ -1,5 +1,5 @@
 /* Chooses the id map of a new store. Runs once per store, as the caller. */
-#include "rootfs/ids.h"
+#include "rootfs/store.h"
 
 #include <fcntl.h>
 #include <linux/capability.h>
@@ -145,14 +145,14 @@ static int choose_for_root(struct id_map *map, struct error *error)
     return 0;
 }
 
-static int choose_range(struct id_map *map, struct error *error)
+int id_map_choose_range(struct id_map *map, struct error *error)
 {
     *map = single_map();
     map->mode = IDS_RANGE;
     if (!find_own_range("/etc/subuid", ID_COUNT - 1, &map->other_uids) ||
         !find_own_range("/etc/subgid", ID_COUNT - 1, &map->other_gids))
-        return fail(error, "you have no range of %d ids in /etc/subuid and /etc/subgid",
-                    ID_COUNT - 1);
+        return fail_as(error, "not_found",
+                       "you have no range of %d ids in /etc/subuid and /etc/subgid", ID_COUNT - 1);
     AUTO_FREE char *users = find_system_program("newuidmap");
     AUTO_FREE char *groups = find_system_program("newgidmap");
     if (!users || !groups)
@@ -176,7 +176,7 @@ int id_map_choose(struct id_map *map, struct error *error)
         return fail(error, "HUTCH_IDS is '%s'; set it to single or range, or unset it", forced);
     if (geteuid() == 0)
         return choose_for_root(map, error);
-    if (!force_single && choose_range(map, error) == 0)
+    if (!force_single && id_map_choose_range(map, error) == 0)
         return 0;
     if (force_range) {
         error_prepend(error, "HUTCH_IDS is range, but ");

@@ -37,13 +37,19 @@ static char *store_location(struct error *error)
     return NULL;
 }
 
-static int open_top_folder(struct store *store, struct stat *status, struct error *error)
+static int locate(struct store *store, struct error *error)
 {
     AUTO_FREE char *location = store_location(error);
     if (!location)
         return -1;
     AUTO_FREE char *here = *location == '/' ? NULL : getcwd(NULL, 0);
     store->location = here ? xasprintf("%s/%s", here, location) : xstrdup(location);
+    return 0;
+}
+
+static int open_top_folder(struct store *store, struct stat *status, struct error *error)
+{
+    const char *location = store->location;
     store->path = realpath(location, NULL);
     if (!store->path && errno == ENOENT && make_directories(AT_FDCWD, location, 0700) == 0)
         store->path = realpath(location, NULL);
@@ -194,7 +200,7 @@ static int check_record(struct store *store, const cJSON *record, struct error *
 static int open_or_make(struct store *store, struct error *error)
 {
     struct stat status;
-    if (open_top_folder(store, &status, error) < 0)
+    if (locate(store, error) < 0 || open_top_folder(store, &status, error) < 0)
         return -1;
     AUTO_JSON cJSON *record = json_read_file(store->fd, STORE_RECORD, error);
     if (!record && error->code == ENOENT) {
@@ -221,6 +227,24 @@ int store_open(struct store *store, struct error *error)
         return 0;
     store_close(store);
     return -1;
+}
+
+int store_peek(struct store *store, struct error *error)
+{
+    *store = (struct store){.fd = -1};
+    if (locate(store, error) < 0)
+        return -1;
+    struct stat status;
+    if (stat(store->location, &status) < 0 && errno == ENOENT)
+        return 0;
+    if (open_top_folder(store, &status, error) < 0)
+        return -1;
+    AUTO_JSON cJSON *record = json_read_file(store->fd, STORE_RECORD, error);
+    if (record)
+        return check_record(store, record, error) < 0 ? -1 : 1;
+    if (error->code == ENOENT)
+        return check_unused(store, error);
+    return fail_hint(error, "restore that file in %s, or " USE_ANOTHER, store->path);
 }
 
 void store_close(struct store *store)

@@ -43,6 +43,13 @@ int id_map_run(const struct id_map *map, int (*job)(void *argument, struct error
 
 /* The best map that the caller can have, for a new store. */
 int id_map_choose(struct id_map *map, struct error *error);
+/* The map of an ordinary user's subordinate range, or why there can be none. */
+int id_map_choose_range(struct id_map *map, struct error *error);
+/* `text` has the form of /etc/subuid. Finds the first range of at least `count` ids that belongs
+ * to the user, by `name` (which may be NULL) or by number. */
+bool subids_find(const char *text, const char *name, uid_t uid, uint32_t count, uint32_t *first);
+/* Whether anyone's range has an id among the ID_COUNT from `first`. */
+bool subids_overlap(const char *text, uint32_t first);
 
 /* ---- store.c ---- */
 
@@ -61,6 +68,9 @@ struct store {
 
 /* Opens $HUTCH_HOME, making it on first use. */
 int store_open(struct store *store, struct error *error);
+/* The same, but makes and changes nothing. Returns 1 if there is a store, and 0, with `location`
+ * set, if its first use is still to come. Call store_close in any case. */
+int store_peek(struct store *store, struct error *error);
 void store_close(struct store *store);
 /* Opens a folder of the store and waits for a flock(2) on it. */
 int store_lock(const struct store *store, const char *folder, int operation, struct error *error);

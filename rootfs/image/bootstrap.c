@@ -1,6 +1,5 @@
 /* Makes a Debian image. The request is checked as the caller. mmdebstrap runs in its "root" mode as
  * root of the store's id map, and runs the packages' scripts in a chroot of the new tree. */
-#include "rootfs/ids.h"
 #include "rootfs/image/image.h"
 
 #include <errno.h>

@@ -1,5 +1,5 @@
 /* Reading /etc/subuid. */
-#include "rootfs/ids.h"
+#include "rootfs/store.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
