@@ -80,6 +80,12 @@ int store_lock(const struct store *store, const char *folder, int operation, str
     return take_fd(&fd);
 }
 
+/* Installed under ~/.local, hutch has its own data in the default store's folder. */
+bool is_installed_data(const char *name)
+{
+    return strcmp(name, "policies") == 0 || strcmp(name, "deploy") == 0;
+}
+
 static int check_unused(const struct store *store, struct error *error)
 {
     if (faccessat(store->fd, STORE_RECORD_PENDING, F_OK, 0) == 0)
@@ -87,9 +93,8 @@ static int check_unused(const struct store *store, struct error *error)
     AUTO_DIR DIR *top = open_dir(store->fd, ".");
     if (!top)
         return fail_errno(error, "cannot list %s", store->path);
-    /* Installed under ~/.local, hutch has its policies in the default store's folder. */
     for (const struct dirent *entry; (entry = next_entry(top));)
-        if (strcmp(entry->d_name, "lost+found") != 0 && strcmp(entry->d_name, "policies") != 0)
+        if (strcmp(entry->d_name, "lost+found") != 0 && !is_installed_data(entry->d_name))
             return fail(error,
                         "%s is not a hutch store, and not empty (it holds '%s'); set HUTCH_HOME "
                         "to a new or empty folder",

@@ -72,6 +72,8 @@ int store_open(struct store *store, struct error *error);
  * set, if its first use is still to come. Call store_close in any case. */
 int store_peek(struct store *store, struct error *error);
 void store_close(struct store *store);
+/* Whether an entry of share/hutch is part of the install, and not of a store. */
+bool is_installed_data(const char *name);
 /* Opens a folder of the store and waits for a flock(2) on it. */
 int store_lock(const struct store *store, const char *folder, int operation, struct error *error);
 /* The kind of filesystem that `folder` is on, such as "overlayfs", if it cannot hold the upper
