@@ -243,6 +243,8 @@ void sleep_seconds(double seconds);
 /* ---- text.c ---- */
 
 bool starts_with(const char *text, const char *prefix);
+/* The rest of `path` after `folder`: "" if they are the same, and NULL if it lies elsewhere. */
+const char *path_within(const char *path, const char *folder);
 /* The length of the UTF-8 character at `data`; 0 if it is invalid; -1 if `size` cuts it short. */
 int utf8_length(const char *data, size_t size);
 bool is_utf8(const char *data, size_t size);

@@ -11,6 +11,14 @@ bool starts_with(const char *text, const char *prefix)
     return strncmp(text, prefix, strlen(prefix)) == 0;
 }
 
+const char *path_within(const char *path, const char *folder)
+{
+    size_t length = strcmp(folder, "/") == 0 ? 0 : strlen(folder);
+    if (strncmp(path, folder, length) != 0 || !strchr("/", path[length]))
+        return NULL;
+    return path + length + (path[length] == '/');
+}
+
 int utf8_length(const char *data, size_t size)
 {
     const unsigned char *bytes = (const unsigned char *)data;

@@ -66,9 +66,10 @@ struct resources;
 
 struct resources_options {
     const struct limits *limits;
-    int folder;     /* the sandbox's; what a crash would leave behind is noted there first */
-    bool stays;     /* worth cgroups for stats and pause even with no limit */
-    uid_t root_uid; /* the host's ids for root inside */
+    int folder;       /* the sandbox's; what a crash would leave behind is noted there first */
+    bool stays;       /* worth cgroups for stats and pause even with no limit */
+    bool is_confined; /* it has no namespaces */
+    uid_t root_uid;   /* the host's ids for root inside */
     gid_t root_gid;
     const struct strings *writable_layers; /* in `folder`; what the disk limit counts */
     /* A limit ("memory", "pids" or "disk") was hit. */

@@ -137,9 +137,9 @@ _Noreturn static void run_scanner(const struct disk_watch *disk, int reports)
     const int keep[] = {reports, disk->folder, disk->proc};
     struct statfs store = {0};
     struct disk_report first = {0};
-    if (setns(disk->init_pidfd, CLONE_NEWUSER) < 0 || close_other_fds(keep, COUNT(keep)) < 0 ||
-        prctl(PR_SET_DUMPABLE, 0) < 0 || prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 ||
-        fstatfs(disk->folder, &store) < 0)
+    if ((proc_init() == 1 && setns(disk->init_pidfd, CLONE_NEWUSER) < 0) ||
+        close_other_fds(keep, COUNT(keep)) < 0 || prctl(PR_SET_DUMPABLE, 0) < 0 ||
+        prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || fstatfs(disk->folder, &store) < 0)
         first.failure = errno;
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
         if (fd != reports && fd != disk->folder && fd != disk->proc)

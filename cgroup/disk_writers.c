@@ -54,7 +54,7 @@ unsigned disk_stop_writers(const struct disk_watch *disk, const struct write_cou
     unsigned kills = 0;
     for (size_t i = 0; i < now->table.count; i++) {
         const struct proc_entry *process = &now->table.entries[i];
-        if (process->pid == 1)
+        if (process->pid == proc_init())
             continue;
         int signal = SIGKILL;
         if (strike < LAST_STRIKE) {

@@ -88,6 +88,8 @@ static bool has_device(const struct mount_entry *entries, size_t count, dev_t de
 
 int tmpfs_list_open(int proc, struct tmpfs_list *list)
 {
+    if (proc_init() != 1)
+        return 0; /* a confined sandbox has no mounts */
     AUTO_MOUNTS struct mount_table inside = {0};
     AUTO_MOUNTS struct mount_table outside = {0};
     AUTO_CLOSE int root = openat(proc, "1/root", O_PATH | O_DIRECTORY | O_CLOEXEC);

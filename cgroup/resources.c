@@ -74,7 +74,7 @@ static struct enforcement *describe(struct resources *resources, const char *nam
     return entry;
 }
 
-static void describe_all(struct resources *resources)
+static void describe_all(struct resources *resources, bool is_confined)
 {
     const struct limits *limits = &resources->limits;
     const struct group *const *doing = resources->groups.doing;
@@ -90,11 +90,16 @@ static void describe_all(struct resources *resources)
     if (limits->pids)
         describe(
             resources, "pids", doing[JOB_PIDS], "watchdog",
-            "the total over several users, or for the host's root, can overshoot; " CGROUP_FIX);
+            is_confined
+                ? "no fork fails: the excess is killed, and can overshoot; " CGROUP_FIX
+                : "the total over several users, or for the host's root, can overshoot; " CGROUP_FIX);
     if (limits->disk)
-        describe(resources, "disk", NULL, "watchdog",
-                 "a fast writer can overshoot; for a hard limit, keep HUTCH_HOME on a "
-                 "filesystem of that size");
+        describe(
+            resources, "disk", NULL, "watchdog",
+            is_confined
+                ? "a fast writer can overshoot, and a folder that you cannot list is not counted; for a hard limit, keep HUTCH_HOME on a filesystem of that size"
+                : "a fast writer can overshoot; for a hard limit, keep HUTCH_HOME on a "
+                  "filesystem of that size");
     describe(resources, "pause", doing[JOB_FREEZE], "signals",
              "programs can notice SIGCONT, or arrange to be sent it; for a freezer, give "
              "--cgroup-parent a cgroup delegated to you");
@@ -118,7 +123,9 @@ static int set_up(struct resources *resources, const struct resources_options *o
     uint64_t watched_pids = doing[JOB_PIDS] ? 0 : limits->pids;
     /* The disk scanner joins the sandbox's user namespace, where it counts as one of root's. */
     bool scanner_counts = limits->disk && options->root_uid == geteuid();
-    resources->commands.max_processes = watched_pids ? watched_pids + scanner_counts : 0;
+    /* Outside a user namespace, RLIMIT_NPROC counts all of the caller's processes. */
+    if (watched_pids && !options->is_confined)
+        resources->commands.max_processes = watched_pids + scanner_counts;
     resources->accounting = (struct accounting){.limits = limits, .reporter = &resources->reporter};
     resources->watchdog = (struct watchdog){.memory_limit = doing[JOB_MEMORY] ? 0 : limits->memory,
                                             .pids_limit = watched_pids,
@@ -127,7 +134,7 @@ static int set_up(struct resources *resources, const struct resources_options *o
         .limit = limits->disk, .reporter = &resources->reporter, .folder = resources->folder};
     if (limits->disk && options->writable_layers)
         strings_add_all(&resources->disk.layers, options->writable_layers);
-    describe_all(resources);
+    describe_all(resources, options->is_confined);
     return 0;
 }
 

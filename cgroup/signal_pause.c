@@ -44,7 +44,7 @@ static bool is_halted(int proc, const struct proc_table *stopped, const struct p
 static bool parent_is_halted(int proc, const struct proc_table *stopped,
                              const struct proc_entry *parent, unsigned *patience)
 {
-    if (!parent || parent->pid == 1)
+    if (!parent || parent->pid == proc_init())
         return true;
     while (!is_halted(proc, stopped, parent)) {
         if (*patience == 0)
@@ -68,7 +68,7 @@ static int stop_pass(int proc, struct proc_table *stopped)
     unsigned patience = PARENT_POLLS;
     for (size_t i = 0; i < table.count; i++) {
         const struct proc_entry *process = &table.entries[i];
-        if (process->pid == 1 || is_halted(proc, stopped, process))
+        if (process->pid == proc_init() || is_halted(proc, stopped, process))
             continue;
         running++;
         if (parent_is_halted(proc, stopped, proc_table_find(&table, process->parent), &patience) &&

@@ -47,13 +47,19 @@ static void shed_processes(struct watchdog *watchdog, uint64_t excess)
         /* A zombie keeps its pid until its parent reaps it or dies. */
         if (victim->state == 'Z' && victim->threads <= 1)
             victim = was_over ? proc_table_find(table, victim->parent) : NULL;
-        if (victim && victim->pid != 1 &&
-            (victim == candidates[i].process || !is_interactive_shell(watchdog->proc, victim)))
+        if (!victim || victim->pid == proc_init() ||
+            (victim != candidates[i].process && is_interactive_shell(watchdog->proc, victim)))
+            continue;
+        /* What forks as fast as it is killed can only be stopped whole. */
+        if (was_over)
+            proc_kill_group(watchdog->proc, victim);
+        else
             proc_signal(watchdog->proc, victim, SIGKILL);
     }
 }
 
-/* RLIMIT_NPROC does most of this job, but for each user apart, and not for the host's root. */
+/* In a user namespace RLIMIT_NPROC does most of this job, but for each user apart, and not for the
+ * host's root. */
 static void check_pids(struct watchdog *watchdog)
 {
     uint64_t limit = watchdog->pids_limit, total = 0;
@@ -91,7 +97,7 @@ static uint64_t shed_memory(struct watchdog *watchdog, uint64_t excess)
         const struct candidate *victim = &candidates[i];
         if (victim->rank == 0 && (kills > 0 || !had_room))
             break;
-        if (victim->process->pid == 1 || victim->bytes == 0 ||
+        if (victim->process->pid == proc_init() || victim->bytes == 0 ||
             proc_signal(watchdog->proc, victim->process, SIGKILL) < 0)
             continue;
         kills++;
@@ -112,8 +118,12 @@ static void begin_check(void *owner);
 static void schedule_check(struct watchdog *watchdog, double wait)
 {
     end_check(watchdog);
-    wait = MIN(MAX(wait, SHORTEST_WAIT), LONGEST_WAIT);
-    timer_start(&watchdog->timer, MAX(wait, watchdog->cost * COST_FACTOR), begin_check, watchdog);
+    bool holds_pids_alone = watchdog->pids_limit && proc_init() != 1;
+    wait = holds_pids_alone ? SHORTEST_WAIT : MIN(MAX(wait, SHORTEST_WAIT), LONGEST_WAIT);
+    timer_start(
+        &watchdog->timer,
+        watchdog->last_pids > watchdog->pids_limit ? wait : MAX(wait, watchdog->cost * COST_FACTOR),
+        begin_check, watchdog);
 }
 
 static void read_slice(void *owner);

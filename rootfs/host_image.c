@@ -42,7 +42,7 @@ static const struct {
     {"etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n"},
 };
 
-static void find_shown(struct strings *found)
+void host_image_paths(struct strings *found)
 {
     for (size_t i = 0; i < COUNT(shown); i++) {
         AUTO_DIR DIR *dir = open_dir(AT_FDCWD, *shown[i].folder ? shown[i].folder : "/");
@@ -78,7 +78,7 @@ int host_image_fill(int layer, struct error *error)
             return fail_errno(error, "cannot write /%s", files[i].path);
 
     AUTO_STRINGS struct strings found = {0};
-    find_shown(&found);
+    host_image_paths(&found);
     for (size_t i = 0; i < found.count; i++)
         if (make_stand_in(layer, found.items[i]) < 0 && errno != EEXIST)
             return fail_errno(error, "cannot make %s", found.items[i]);
@@ -88,7 +88,7 @@ int host_image_fill(int layer, struct error *error)
 int host_image_mount(const struct store *store, int root, struct error *error)
 {
     AUTO_STRINGS struct strings found = {0};
-    find_shown(&found);
+    host_image_paths(&found);
     for (size_t i = 0; i < found.count; i++) {
         const char *path = found.items[i];
         struct stat status;

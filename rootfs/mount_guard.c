@@ -8,14 +8,6 @@
 #include <string.h>
 #include <unistd.h>
 
-const char *path_within(const char *path, const char *folder)
-{
-    size_t length = strcmp(folder, "/") == 0 ? 0 : strlen(folder);
-    if (strncmp(path, folder, length) != 0 || !strchr("/", path[length]))
-        return NULL;
-    return path + length + (path[length] == '/');
-}
-
 /* Lists every folder and link that a look-up of the absolute `path` passes, by where it really is.
  * Replacing any of them would lead the next look-up elsewhere. */
 static void add_way(struct strings *way, const char *path)

@@ -69,9 +69,6 @@ int mount_extras(const struct mount_plan *plan, const int *trees, int folder, in
 
 /* ---- mount_guard.c ---- */
 
-/* The rest of `path` after `folder`: "" if they are the same, and NULL if it lies elsewhere. */
-const char *path_within(const char *path, const char *folder);
-void guards_find(struct mount_plan *plan);
 bool is_own_file(const struct mount_plan *plan, const char *path);
 /* `tree` is the writable volume's mount, once it is attached. */
 int guard_volume(const struct mount_plan *plan, const struct volume *volume, int tree,

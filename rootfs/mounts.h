@@ -93,6 +93,12 @@ int mounts_build(const struct mount_plan *plan,
                  struct error *error);
 void mounts_release(struct mount_plan *plan);
 
+/* For a sandbox with no mounts. Fills in `pinned` and `own_files` from the plan's store and spec.
+ */
+void guards_find(struct mount_plan *plan);
+/* The machine's files and folders that the image "host" shows. */
+void host_image_paths(struct strings *found);
+
 /* The names of the writable layers in the sandbox's folder. */
 void mounts_writable_layers(const struct mounts_spec *spec, struct strings *names);
 
