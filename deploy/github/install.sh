@@ -22,17 +22,19 @@ if in_workspace "$GITHUB_ACTION_PATH"; then
         "name it as OWNER/REPOSITORY/deploy/github@COMMIT"
 fi
 
+((EUID == 0)) && as_root=() || as_root=(sudo)
 if ! command -v hutch >/dev/null; then
     # shellcheck source=scripts/common.sh
     . "$GITHUB_ACTION_PATH/../../scripts/common.sh"
     build "$RUNNER_TEMP/hutch-build" -DHUTCH_TESTS=OFF
-    sudo cmake --install "$RUNNER_TEMP/hutch-build" --prefix /usr/local >/dev/null
+    "${as_root[@]}" cmake --install "$RUNNER_TEMP/hutch-build" --prefix /usr/local >/dev/null
 fi
 hutch=$(command -v hutch)
 if in_workspace "$hutch"; then
     refuse "the first hutch on PATH is in the workspace, where a pull request can change it and" \
         "its policy; take that folder off PATH"
 fi
-if $setup; then
+# Root needs none.
+if $setup && ((EUID != 0)); then
     sudo "$hutch" setup --yes
 fi
