@@ -36,7 +36,7 @@ def runner(request, program):
 def test_the_action_runs_a_hostile_job_and_gives_its_results(runner):
     script = f"""
         ./tool -e 'print "::add-mask::a\\n"'
-        (grep -r {TOKEN} .git/config .git/logs .git/modules/*/*/config; env | grep {TOKEN}) >found || :
+        (cat .git/config .git/logs/HEAD .git/modules/*/*/config; env) | grep {TOKEN} >found || :
         git log -1 --format=%s >subject
         cat /proc/self/uid_map >ids
         exec {hold(200, then="sleep 777")}"""
