@@ -99,3 +99,19 @@ int host_refusal(const struct findings *findings, struct error *error);
 char *host_container_flags(const struct findings *findings);
 /* "run sudo /PATH/hutch setup", as a new string. */
 char *host_setup_command(void);
+
+/* ---- host_survey.c: all that `hutch doctor` reports ---- */
+
+/* Adds every finding, and returns the level that a start gets: "full", "confined" or NULL. */
+const char *host_survey(const struct host_facts *facts, struct findings *findings);
+
+/* ---- host_profile.c: the AppArmor profile that lifts Ubuntu's rule ---- */
+
+/* Every such profile's name starts with this. */
+#define HOST_PROFILE_PREFIX "hutch"
+
+/* The file for the profile of a hutch installed under `prefix`, which ends in a slash. */
+char *host_profile_path(const char *prefix);
+char *host_profile_text(const char *prefix);
+/* What loading it grants, and to whom, as lines of text. */
+char *host_profile_warning(const char *prefix);

@@ -74,7 +74,7 @@ static const struct remedy proc_remedy = {
 };
 
 static const struct remedy setfcap_remedy = {
-    .flag = {[OUTER_DOCKER] = "--user 1000:1000", [OUTER_PODMAN] = "--user 1000:1000"},
+    .flag = {[OUTER_DOCKER] = "--cap-add SETFCAP", [OUTER_PODMAN] = "--cap-add SETFCAP"},
     .in_pod = "set runAsUser to a user other than root",
     .on_host = "run hutch as a user other than root",
 };
@@ -134,11 +134,18 @@ static bool is_stock_profile(const struct host_facts *facts)
     return false;
 }
 
-/* Ubuntu's rule spares a process that has a profile, of any mode. */
-static bool is_under_ubuntu_rule(const struct host_facts *facts)
+/* A profile in the mode "unconfined" lifts Ubuntu's rule only if it says so, which cannot be read.
+ */
+static bool may_be_under_ubuntu_rule(const struct host_facts *facts)
 {
     return facts->apparmor_restricts && !facts->is_administrator &&
-           strcmp(facts->apparmor_label, "unconfined") == 0;
+           !starts_with(facts->apparmor_label, HOST_PROFILE_PREFIX) &&
+           strstr(facts->apparmor_label, "unconfined") != NULL;
+}
+
+static bool is_under_ubuntu_rule(const struct host_facts *facts)
+{
+    return may_be_under_ubuntu_rule(facts) && strcmp(facts->apparmor_label, "unconfined") == 0;
 }
 
 static bool is_under_debian_rule(const struct host_facts *facts)
@@ -157,7 +164,7 @@ static enum cause cause_of_denial(const struct host_facts *facts, enum host_step
     if (step == STEP_PROC && code == EPERM && facts->proc_cover[0])
         return CAUSE_MASKED_PROC;
     /* That rule lets the namespace be made, and denies each capability in it. */
-    if (is_under_ubuntu_rule(facts))
+    if (may_be_under_ubuntu_rule(facts))
         return CAUSE_APPARMOR_RULE;
     /* AppArmor denies with EACCES, and filters as a rule with EPERM. */
     if (code == EPERM && facts->has_seccomp_filter && step != STEP_NAMESPACES &&

@@ -98,6 +98,9 @@ static void guide_init(struct host_trial *trial, pid_t pid, int pidfd)
     trial->outcome[STEP_ID_MAP] = id_map_write(&map, pid, &error) < 0 ? error.code : 0;
     trial->outcome[STEP_NETWORK] = ENOSYS;
     AUTO_CLOSE int network = netns_create(pidfd, &error);
+    /* Where a filter kills the child that it starts, the code is that child's status. */
+    if (network < 0 && error.code == 128 + SIGSYS)
+        return;
     trial->outcome[STEP_NETWORK] = network < 0 ? error.code : 0;
 }
 
