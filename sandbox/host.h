@@ -60,7 +60,9 @@ struct host_facts {
 
 void host_read_facts(struct host_facts *facts);
 
-/* ---- host_blockers.c: the causes and their fixes ---- */
+/* ---- host_findings.c ---- */
+
+#define NESTED_FLAG "--policy nested"
 
 enum verdict {
     VERDICT_OK,
@@ -90,15 +92,18 @@ struct finding *findings_add(struct findings *findings, const char *check, enum 
 void findings_free(struct findings *findings);
 #define AUTO_FINDINGS __attribute__((cleanup(findings_free)))
 
-/* Adds a finding for each thing that can keep a host from the full level. */
-void host_diagnose(const struct host_facts *facts, const struct host_trial *trial,
-                   struct findings *findings);
 /* Fails as host_check_full does, if any of the findings is a blocker. */
 int host_refusal(const struct findings *findings, struct error *error);
 /* The flags that lift every blocker that a flag can lift, as one new string; or NULL. */
 char *host_container_flags(const struct findings *findings);
 /* "run sudo /PATH/hutch setup", as a new string. */
 char *host_setup_command(void);
+
+/* ---- host_blockers.c: the causes and their fixes ---- */
+
+/* Adds a finding for each thing that can keep a host from the full level. */
+void host_diagnose(const struct host_facts *facts, const struct host_trial *trial,
+                   struct findings *findings);
 
 /* ---- host_survey.c: all that `hutch doctor` reports ---- */
 

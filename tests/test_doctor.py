@@ -1,4 +1,4 @@
-"""hutch doctor, and what hutch setup would do. Setup itself runs only in tests/guest/host_setup.py."""
+"""hutch doctor, and what hutch setup would do. tests/guest/host_setup.py runs setup itself."""
 
 import json
 import os
