@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -18,6 +19,8 @@ struct creation {
     struct spec spec;
     struct strings argv;
     struct record record;
+    char *name;
+    struct supervisor *supervisor;
 };
 
 static void creation_free(struct creation *creation)
@@ -27,6 +30,8 @@ static void creation_free(struct creation *creation)
     spec_free(&creation->spec);
     if (creation->has_store)
         store_close(&creation->store);
+    free(creation->name);
+    *creation = (struct creation){0};
 }
 
 static void hint_at_network(const struct creation *creation)
@@ -36,11 +41,12 @@ static void hint_at_network(const struct creation *creation)
         notice("this sandbox has no network; for apt, pip or git, add --net host");
 }
 
-static int create(const struct arguments *arguments, bool keep, struct creation *creation,
-                  struct error *error)
+static int create(const struct arguments *arguments, const cJSON *merged, bool keep,
+                  struct creation *creation, struct error *error)
 {
-    AUTO_JSON cJSON *options = options_resolve(arguments->sandbox_flags, error);
-    if (!options || spec_parse(options, &creation->spec, error) < 0)
+    AUTO_JSON cJSON *options = cJSON_Duplicate(merged, true);
+    options_add_defaults(options);
+    if (spec_parse(options, &creation->spec, error) < 0)
         return -1;
     const char *entrypoint = creation->spec.entrypoint;
     if (entrypoint && *entrypoint)
@@ -58,6 +64,38 @@ static int create(const struct arguments *arguments, bool keep, struct creation 
                       error) < 0) {
         records_sweep(&creation->store);
         return -1;
+    }
+    return 0;
+}
+
+/* A sandbox that stays gets a supervisor in the background. For another, this process is that. */
+static int try_start(const struct arguments *arguments, const cJSON *options, bool keep,
+                     struct creation *creation, struct error *error)
+{
+    if (create(arguments, options, keep, creation, error) < 0)
+        return -1;
+    creation->name = xstrdup(creation->record.name);
+    if (keep)
+        return sandbox_start_detached(&creation->store, &creation->record, -1, error);
+    creation->supervisor = supervisor_start(&creation->store, &creation->record, false, error);
+    return creation->supervisor ? 0 : -1;
+}
+
+/* Most hosts allow the full level, so they are not asked first. */
+static int start_at_best_level(const struct arguments *arguments, bool keep,
+                               struct creation *creation, struct error *error)
+{
+    AUTO_JSON cJSON *options = options_merge(arguments->sandbox_flags, error);
+    if (!options)
+        return -1;
+    if (try_start(arguments, options, keep, creation, error) < 0) {
+        if (!creation->spec.options || !level_fall_back(options, error))
+            return -1;
+        creation_free(creation);
+        if (try_start(arguments, options, keep, creation, error) < 0)
+            return -1;
+        notice("this host does not allow the full level, so the sandbox is confined; `hutch "
+               "doctor` says why, and --level confined hides this notice");
     }
     hint_at_network(creation);
     return 0;
@@ -121,17 +159,14 @@ static int run_sandbox(const struct arguments *arguments, struct results *result
                        struct error *error)
 {
     __attribute__((cleanup(creation_free))) struct creation creation = {0};
-    if (create(arguments, false, &creation, error) < 0)
+    if (start_at_best_level(arguments, false, &creation, error) < 0)
         return -1;
     if (creation.argv.count == 0) {
         strings_add(&creation.argv, "sh");
         strings_add(&creation.argv, "-c");
         strings_add(&creation.argv, "command -v bash >/dev/null && exec bash; exec sh");
     }
-    struct foreground foreground = {
-        supervisor_start(&creation.store, &creation.record, false, error)};
-    if (!foreground.supervisor)
-        return -1;
+    struct foreground foreground = {creation.supervisor};
     if (launch(&foreground, &creation.argv, error) < 0) {
         supervisor_abort(foreground.supervisor);
         relay_finish(&foreground.relay, &(struct error){0});
@@ -159,14 +194,11 @@ static int run_run(const struct arguments *arguments, struct error *error)
 static int run_start(const struct arguments *arguments, struct error *error)
 {
     __attribute__((cleanup(creation_free))) struct creation creation = {0};
-    if (create(arguments, true, &creation, error) < 0)
-        return -1;
-    AUTO_FREE char *name = xstrdup(creation.record.name);
-    if (sandbox_start_detached(&creation.store, &creation.record, -1, error) < 0)
-        return explain_docker_habit(&creation, error);
+    if (start_at_best_level(arguments, true, &creation, error) < 0)
+        return creation.name ? explain_docker_habit(&creation, error) : -1;
     if (json_bool(arguments->flags, "json", false))
-        return print_inspection(name, error);
-    puts(name);
+        return print_inspection(creation.name, error);
+    puts(creation.name);
     return 0;
 }
 

@@ -97,10 +97,10 @@ int channel_expect(int socket, enum message_type type, int *fds, size_t fd_count
     /* A peer that left a message unread is reported once, ahead of what it sent. */
     if (size < 0 && errno == ECONNRESET)
         size = receive_with_fds(socket, &received, sizeof(received), arrived, &count);
-    if (received.header.type == type && count == fd_count) {
+    if (received.header.type == type && received.header.value >= 0 && count == fd_count) {
         for (size_t i = 0; i < count; i++)
             fds[i] = arrived[i];
-        return 0;
+        return received.header.value;
     }
     while (count > 0)
         close_fd(&arrived[--count]);
@@ -118,10 +118,15 @@ int channel_open(struct channel *channel, int socket, void (*lost)(void *owner),
     *channel = (struct channel){.proc = -1, .terminals = -1, .lost = lost, .owner = owner};
     watch_start(&channel->socket, socket, 0, on_message, channel);
     int fds[2];
-    if (channel_expect(socket, MESSAGE_READY, fds, COUNT(fds), error) < 0)
+    pid_t init = channel_expect(socket, MESSAGE_READY, fds, COUNT(fds), error);
+    if (init < 0)
         return -1;
-    channel->proc = fds[0];
+    AUTO_CLOSE int proc = fds[0];
     channel->terminals = fds[1];
+    /* A confined sandbox's /proc is the caller's, and must not be used without this. */
+    if (proc_set_init(proc, init) < 0)
+        return fail_errno(error, "cannot find init");
+    channel->proc = take_fd(&proc);
     if (!is_filesystem(channel->proc, PROC_SUPER_MAGIC) ||
         !is_filesystem(channel->terminals, DEVPTS_SUPER_MAGIC) || set_nonblocking(socket) < 0)
         return fail(error, "init handed over something other than its /proc and /dev/pts");

@@ -15,6 +15,7 @@
 /* The first message to init. Unused room at the end of the filters is not sent. */
 struct init_config {
     uint32_t id_count; /* users and groups have numbers below this */
+    bool is_confined;
     bool single_id;
     bool scope_sockets;
     bool stays;
@@ -24,12 +25,12 @@ struct init_config {
 
 enum message_type {
     /* To init. */
-    MESSAGE_PLAN = 1, /* during set-up; descriptor: a memfd that says what to mount */
+    MESSAGE_PLAN = 1, /* during set-up; descriptor: a memfd of the mounts or the confinement */
     MESSAGE_NETWORK,  /* during set-up; descriptor: a socket in the network namespace */
     MESSAGE_SPAWN,    /* descriptors: enum spawn_fd */
     MESSAGE_PROBE,    /* is the terminal of child `id` being waited on? */
     /* From init. */
-    MESSAGE_READY,   /* descriptors: /proc and /dev/pts */
+    MESSAGE_READY,   /* value: init's pid inside; descriptors: /proc and /dev/pts */
     MESSAGE_FAILED,  /* during set-up; a struct error follows in the same packet */
     MESSAGE_STARTED, /* value: the pid inside */
     MESSAGE_EXITED,  /* value: the exit code */

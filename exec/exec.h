@@ -51,7 +51,8 @@ struct launch {
     int terminal; /* an index into `fds`, or -1 */
 };
 
-/* During init's set-up: waits for one message and its descriptors, or for why there is none. */
+/* During init's set-up: waits for one message and its descriptors, or for why there is none.
+ * Returns the message's value. */
 int channel_expect(int socket, enum message_type type, int *fds, size_t fd_count,
                    struct error *error);
 /* Takes `socket`, and waits until init is ready. `lost` is called if init ends or misbehaves. */

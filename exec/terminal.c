@@ -19,8 +19,11 @@ int open_pipe(int ends[2], struct error *error)
 
 int terminal_open(const struct channel *channel, int *master, int *slave, struct error *error)
 {
-    AUTO_CLOSE int multiplexer = open_resolved(channel->terminals, "ptmx", O_RDWR | O_NOCTTY, 0,
-                                               RESOLVE_NO_XDEV | RESOLVE_NO_SYMLINKS);
+    /* Without namespaces the terminals are the caller's, and the way to them is the usual one. */
+    AUTO_CLOSE int multiplexer = proc_init() != 1
+                                     ? open("/dev/ptmx", O_RDWR | O_NOCTTY | O_CLOEXEC)
+                                     : open_resolved(channel->terminals, "ptmx", O_RDWR | O_NOCTTY,
+                                                     0, RESOLVE_NO_XDEV | RESOLVE_NO_SYMLINKS);
     if (multiplexer < 0 || ioctl(multiplexer, TIOCSPTLCK, &(int){0}) < 0)
         return fail_errno(error, "cannot open a terminal in the sandbox");
     /* Asked of the master, not opened by a name that could have been swapped. */

@@ -1,10 +1,9 @@
 /* Gives up privilege. Runs inside the sandbox, in init or a child of it, which starts with every
- * capability of the sandbox's user namespace. */
+ * capability of the sandbox's user namespace, or at the confined level with the caller's. */
 #include "policies/policies.h"
 
 #include <errno.h>
 #include <grp.h>
-#include <linux/landlock.h>
 #include <linux/seccomp.h>
 #include <sys/capability.h>
 #include <sys/param.h>
@@ -13,31 +12,6 @@
 #include <unistd.h>
 
 #define CAPABILITY_BITS 64
-
-/* Landlock's scopes came with Linux 6.12, later than the headers that hutch builds with. */
-#define SCOPES_ABI 6
-#define SCOPE_ABSTRACT_UNIX_SOCKET 1
-
-struct scoped_ruleset {
-    uint64_t handled_access_fs;
-    uint64_t handled_access_net;
-    uint64_t scoped;
-};
-
-bool lockdown_can_scope_sockets(void)
-{
-    return syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION) >=
-           SCOPES_ABI;
-}
-
-int lockdown_scope_sockets(struct error *error)
-{
-    struct scoped_ruleset rules = {.scoped = SCOPE_ABSTRACT_UNIX_SOCKET};
-    AUTO_CLOSE int ruleset = (int)syscall(SYS_landlock_create_ruleset, &rules, sizeof(rules), 0);
-    if (ruleset < 0 || syscall(SYS_landlock_restrict_self, ruleset, 0) < 0)
-        return fail_errno(error, "cannot hide the host's abstract sockets with Landlock");
-    return 0;
-}
 
 int lockdown_carry_capabilities(struct error *error)
 {
@@ -154,4 +128,41 @@ int lockdown_enter(const struct lockdown *lockdown, const struct identity *ident
     if (borrowed && hold_capabilities(held, error) < 0)
         return fail_hint(error, "allow capset in the seccomp profile, or set no_new_privileges");
     return 0;
+}
+
+static bool has_capability(cap_value_t capability)
+{
+    cap_t own = cap_get_proc();
+    cap_flag_value_t value = CAP_CLEAR;
+    cap_get_flag(own, capability, CAP_EFFECTIVE, &value);
+    cap_free(own);
+    return value == CAP_SET;
+}
+
+uint64_t confined_capabilities(uint64_t granted)
+{
+    static const cap_value_t for_files[] = {CAP_CHOWN, CAP_DAC_OVERRIDE, CAP_FOWNER};
+    uint64_t held = 0;
+    for (size_t i = 0; i < COUNT(for_files); i++)
+        if (has_capability(for_files[i]))
+            held |= UINT64_C(1) << for_files[i];
+    return granted & held;
+}
+
+int lockdown_shed_privilege(const struct lockdown *lockdown, struct error *error)
+{
+    uint64_t kept = confined_capabilities(lockdown->capabilities);
+    /* This alone keeps exec from giving root the bounding set, which not every root can shrink. */
+    if (prctl(PR_SET_NO_NEW_PRIVS, 1L, 0L, 0L, 0L) < 0)
+        return fail_errno(error, "cannot forbid new privileges");
+    if (has_capability(CAP_SETPCAP) && bound_capabilities(kept, error) < 0)
+        return -1;
+    return hold_capabilities(kept, error);
+}
+
+int lockdown_enter_confined(const struct lockdown *lockdown, bool filters, struct error *error)
+{
+    if (take_ulimits(lockdown->ulimits, error) < 0)
+        return -1;
+    return filters ? load_filters(lockdown, error) : 0;
 }

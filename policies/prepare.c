@@ -55,7 +55,8 @@ static int check_ulimits(const struct ulimit *ulimits, struct error *error)
 
 static unsigned variant_for(const struct lockdown_spec *spec, const struct lockdown_needs *needs)
 {
-    return (spec->seccomp ? 0 : WITH_ALLOW_LIST) | (needs->single_id ? WITH_SINGLE_ID : 0) |
+    return (spec->seccomp && !needs->is_confined ? 0 : WITH_ALLOW_LIST) |
+           (needs->single_id ? WITH_SINGLE_ID : 0) |
            (needs->lock_affinity ? WITH_LOCKED_AFFINITY : 0) |
            (spec->setuid_files ? 0 : WITH_NO_SETUID_FILES);
 }

@@ -24,11 +24,19 @@ static const char *users_gap(const struct id_map *ids)
     return NULL;
 }
 
-static cJSON *describe_enforcement(const struct supervisor *supervisor)
+static void add_capabilities(cJSON *enforced, const char *by, uint64_t set, bool no_new_privileges)
+{
+    AUTO_STRINGS struct strings granted = {0};
+    capability_names(set, &granted);
+    cJSON *capabilities = add_entry(enforced, "capabilities", by, NULL);
+    cJSON_AddItemToObject(capabilities, "granted", json_from_strings(&granted));
+    cJSON_AddBoolToObject(capabilities, "no_new_privileges", no_new_privileges);
+}
+
+static void describe_full(const struct supervisor *supervisor, cJSON *enforced)
 {
     const struct spec *spec = &supervisor->spec;
     const struct id_map *ids = &supervisor->store->ids;
-    cJSON *enforced = cJSON_CreateObject();
     cJSON *users = add_entry(enforced, "users", "user namespace", users_gap(ids));
     cJSON_AddStringToObject(users, "ids", id_mode_name(ids->mode));
     cJSON *files = add_entry(enforced, "files", "mount namespace", NULL);
@@ -39,12 +47,51 @@ static cJSON *describe_enforcement(const struct supervisor *supervisor)
               spec->lockdown.seccomp ? "seccomp, with the policy's profile" : "seccomp allow-list",
               spec->lockdown.seccomp ? "all that the profile allows is allowed, new namespaces too"
                                      : NULL);
+    add_capabilities(enforced, "bounding set", spec->lockdown.capabilities,
+                     spec->lockdown.no_new_privileges);
+}
 
-    AUTO_STRINGS struct strings granted = {0};
-    capability_names(spec->lockdown.capabilities, &granted);
-    cJSON *capabilities = add_entry(enforced, "capabilities", "bounding set", NULL);
-    cJSON_AddItemToObject(capabilities, "granted", json_from_strings(&granted));
-    cJSON_AddBoolToObject(capabilities, "no_new_privileges", spec->lockdown.no_new_privileges);
+static void describe_confined(const struct supervisor *supervisor, cJSON *enforced)
+{
+    const struct spec *spec = &supervisor->spec;
+    add_entry(enforced, "users", "nothing", "commands run as the caller");
+    cJSON *files = add_entry(enforced, "files", "Landlock and the broker",
+                             "the names, sizes, times and link targets of outside files can be "
+                             "learned, and readable files can be locked");
+    cJSON_AddBoolToObject(files, "read_only", true);
+    cJSON_AddNumberToObject(files, "landlock_abi", landlock_abi());
+    AUTO_FREE char *gap = xasprintf(
+        "/proc shows the command lines of outside processes; a process that is born outside just "
+        "as one inside ends, and gets its pid, can be %s; if init and its keeper are both killed "
+        "at once, commands live on, still confined",
+        landlock_has_scopes() ? "given a limit or a priority"
+                              : "given a signal, limit or priority");
+    add_entry(enforced, "processes", "Landlock, the broker and a subreaper", gap);
+    if (spec->network.rule_count > 0)
+        add_entry(enforced, "network", "the broker and the allow-list's proxy", NULL);
+    else
+        add_entry(enforced, "network",
+                  spec->network.mode == NET_HOST ? "the broker, for unix sockets only"
+                                                 : "the broker",
+                  spec->network.mode == NET_HOST
+                      ? "--net host reaches all that the host reaches, its loopback too"
+                      : NULL);
+    add_entry(enforced, "system_calls",
+              spec->lockdown.seccomp ? "seccomp allow-list and the policy's profile"
+                                     : "seccomp allow-list",
+              NULL);
+    add_capabilities(enforced, "no new privileges",
+                     confined_capabilities(spec->lockdown.capabilities), true);
+}
+
+static cJSON *describe_enforcement(const struct supervisor *supervisor)
+{
+    const struct spec *spec = &supervisor->spec;
+    cJSON *enforced = cJSON_CreateObject();
+    if (spec->level == LEVEL_CONFINED)
+        describe_confined(supervisor, enforced);
+    else
+        describe_full(supervisor, enforced);
 
     size_t count;
     const struct enforcement *limits = resources_enforcement(supervisor->resources, &count);

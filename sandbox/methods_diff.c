@@ -54,6 +54,10 @@ int diff_command(const struct store *store, const struct record *record,
     __attribute__((cleanup(spec_free))) struct spec spec = {0};
     if (spec_parse(json_get(record->json, "options"), &spec, error) < 0)
         return -1;
+    if (spec.level == LEVEL_CONFINED)
+        return fail_as(error, "unsupported",
+                       "a confined sandbox has no layers to compare: it writes straight to its "
+                       "home and volumes; use git diff there, or hutch cp");
 
     strings_take(argv, installed_path("libexec/hutch/hutch-diff"));
     if (request->for_reply)

@@ -1,4 +1,5 @@
 /* A sandbox's folder in the store: its record, its lock and its state. Runs as the caller. */
+#include "sandbox/host.h"
 #include "sandbox/sandbox.h"
 
 #include <errno.h>
@@ -158,7 +159,8 @@ static int hold_image(const struct store *store, const char *name, struct image 
             return take_fd(&hold);
         close_fd(&hold);
         if (bootstrapped || strcmp(name, IMAGE_DEFAULT) != 0 ||
-            strcmp(error->kind, "not_found") != 0 || image_bootstrap_default(store, error) < 0)
+            strcmp(error->kind, "not_found") != 0 || host_check_full(error) < 0 ||
+            image_bootstrap_default(store, error) < 0)
             return -1;
     }
 }
@@ -180,7 +182,7 @@ int record_create(const struct store *store, const struct spec *spec, const stru
     AUTO_FREE char *name =
         spec->name ? xstrdup(spec->name) : xasprintf("box-%08" PRIx64, random_number() >> 32);
     __attribute__((cleanup(image_free))) struct image image = {0};
-    if (claim_folder(store, name, record, error) < 0)
+    if (level_check(spec, error) < 0 || claim_folder(store, name, record, error) < 0)
         return -1;
     record->images_hold = hold_image(store, spec->image, &image, error);
     record->is_unsaved = record->images_hold >= 0;
@@ -276,7 +278,8 @@ cJSON *record_describe(const struct record *record)
     char reason[32];
     if (read_line_file(record->folder, SANDBOX_STOPPED, reason, sizeof(reason)) > 0)
         json_add_text(json, "stop_reason", reason);
-    cJSON_AddStringToObject(json, "level", "full");
+    cJSON_AddStringToObject(json, "level",
+                            options_level(options) == LEVEL_CONFINED ? "confined" : "full");
     json_add_text(json, "image", json_string(record->json, "image", NULL));
     json_add_text(json, "policy", json_string(options, "policy", "default"));
     cJSON_AddNumberToObject(json, "created", json_number(record->json, "created", 0));

@@ -58,6 +58,18 @@ void records_sweep(const struct store *store);
 /* Clears what record_discard left. */
 void records_sweep_spent(const struct store *store);
 
+/* ---- level.c ---- */
+
+/* Fails if the spec asks for what its level cannot give. */
+int level_check(const struct spec *spec, struct error *error);
+/* Takes an error whose text completes "a confined sandbox cannot", and adds the way to the full
+ * level on this host. Returns -1. */
+int level_fail_confined(struct error *error);
+/* After a start with these merged options has failed with `error`. If the host forbids the full
+ * level and the options allow another, changes them and returns true. Otherwise `error` may be
+ * replaced with the deeper cause. */
+bool level_fall_back(cJSON *options, struct error *error);
+
 /* ---- events.c ---- */
 
 /* The last `tail` stored events, oldest first; each is the text of a JSON object. */

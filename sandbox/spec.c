@@ -88,14 +88,27 @@ static int apply_user(struct spec *spec, const char *text, struct error *error)
     return set_text(&spec->user, text, error);
 }
 
-/* With one level, there is nothing to store and no flag can lower a policy's. */
+static int choose_level(const char *text, struct error *error)
+{
+    static const char *const levels[] = {"full", "confined", NULL};
+    int index = option_choose(text, levels, "a level", error);
+    return index < 0 ? -1 : LEVEL_FULL + index;
+}
+
 static int apply_level(struct spec *spec, const char *text, struct error *error)
 {
-    static const char *const levels[] = {"full", NULL};
-    (void)spec;
-    if (strcasecmp(text, "confined") == 0)
-        return fail(error, "'confined' is not in this version of hutch; use full");
-    return option_choose(text, levels, "a level", error) < 0 ? -1 : 0;
+    int level = choose_level(text, error);
+    if (level < 0)
+        return -1;
+    spec->level = (enum level)level;
+    return 0;
+}
+
+enum level options_level(const cJSON *options)
+{
+    const char *text = json_string(options, "level", NULL);
+    int level = text ? choose_level(text, &(struct error){0}) : -1;
+    return level < 0 ? LEVEL_BEST : (enum level)level;
 }
 
 static int set_switch(bool *field, const char *text, struct error *error)
@@ -202,7 +215,8 @@ static const struct sandbox_option table[] = {
      apply_policy,
      .fallback = "default",
      .place = FLAG_ONLY},
-    {{"level", 0, FLAG_VALUE, "full", "the isolation to insist on"}, apply_level},
+    {{"level", 0, FLAG_VALUE, "full|confined", "the isolation (default: the best that there is)"},
+     apply_level},
     {{"capabilities", 0, FLAG_LIST, "NAME", "what root inside may do"},
      apply_capability,
      .place = POLICY_ONLY},

@@ -28,6 +28,12 @@ struct flag {
 /* The flags that describe a sandbox; NULL past the last. */
 const struct flag *sandbox_flag(size_t index);
 
+enum level {
+    LEVEL_BEST, /* full, unless the host forbids that */
+    LEVEL_FULL,
+    LEVEL_CONFINED,
+};
+
 /* Strings are NULL when not given, but for image and policy. */
 struct spec {
     cJSON *options; /* what it was parsed from */
@@ -39,7 +45,8 @@ struct spec {
     char *user;    /* NAME|UID[:GROUP|GID], looked up inside */
     char *entrypoint;
     struct strings env; /* NAME=VALUE */
-    double timeout;     /* seconds for the whole sandbox; 0 for none */
+    enum level level;
+    double timeout; /* seconds for the whole sandbox; 0 for none */
     struct network_spec network;
     struct limits limits;
     struct mounts_spec mounts;
@@ -49,6 +56,11 @@ struct spec {
 /* Lays the flags over their policy and its parents. The result depends on no file, directory or
  * variable of the caller: paths are absolute, and env files and seccomp profiles are read in. */
 cJSON *options_resolve(const cJSON *flags, struct error *error);
+/* Its two steps. The second adds the defaults, which depend on the level. */
+cJSON *options_merge(const cJSON *flags, struct error *error);
+void options_add_defaults(cJSON *options);
+/* The level that resolved options ask for. */
+enum level options_level(const cJSON *options);
 /* Checks every option. The spec keeps its own copy of them. */
 int spec_parse(const cJSON *options, struct spec *spec, struct error *error);
 /* Takes a zeroed spec too. */

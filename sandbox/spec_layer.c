@@ -190,9 +190,13 @@ static int add_value(struct merge *merge, const struct sandbox_option *option, c
 {
     struct spec scratch = {0};
     int result = option->apply ? option->apply(&scratch, text, error) : 0;
+    bool lowers = scratch.level == LEVEL_CONFINED && options_level(merge->options) == LEVEL_FULL;
     spec_free(&scratch);
     if (result < 0)
         return -1;
+    if (lowers && !merge->folder)
+        return fail(error, "the policy requires the full level, and a flag cannot lower that; "
+                           "write a policy that extends it and sets \"level\"");
     if (!is_utf8(text, strlen(text)))
         return fail(error, "'%s' is not UTF-8 text; rename it", text);
     if (option->flag.kind == FLAG_LIST)

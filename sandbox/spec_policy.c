@@ -134,28 +134,35 @@ static int merge_policy(cJSON *options, const char *name, struct error *error)
     return 0;
 }
 
-static int merge_all(cJSON *options, const cJSON *flags, struct error *error)
+cJSON *options_merge(const cJSON *flags, struct error *error)
 {
+    AUTO_JSON cJSON *no_flags = cJSON_CreateObject();
+    flags = flags ? flags : no_flags;
+    cJSON *options = cJSON_CreateObject();
     const char *policy = "default";
     if (layer_check_keys(flags, NULL, error) < 0 ||
         layer_parent(flags, "policy", &policy, error) < 0 ||
         merge_policy(options, policy, error) < 0 || layer_merge(options, flags, NULL, error) < 0)
-        return -1;
+        json_free(&options);
+    return options;
+}
 
-    /* Written down, so that a stored sandbox stays the same if a later hutch has other defaults. */
+/* Written down, so that a stored sandbox stays the same if a later hutch has other defaults. */
+void options_add_defaults(cJSON *options)
+{
+    if (options_level(options) == LEVEL_CONFINED && !json_get(options, "image"))
+        cJSON_AddStringToObject(options, "image", IMAGE_HOST);
     for (size_t i = 0; option_at(i); i++) {
         struct option_key key = option_key(option_at(i));
         if (option_at(i)->fallback && !json_get(options, key.text))
             cJSON_AddStringToObject(options, key.text, option_at(i)->fallback);
     }
-    return 0;
 }
 
 cJSON *options_resolve(const cJSON *flags, struct error *error)
 {
-    AUTO_JSON cJSON *no_flags = cJSON_CreateObject();
-    cJSON *options = cJSON_CreateObject();
-    if (merge_all(options, flags ? flags : no_flags, error) < 0)
-        json_free(&options);
+    cJSON *options = options_merge(flags, error);
+    if (options)
+        options_add_defaults(options);
     return options;
 }

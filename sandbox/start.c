@@ -16,7 +16,7 @@
 struct birth {
     const char *program;
     const struct door *own_door, *commands_door;
-    const struct mount_plan *plan;
+    const struct mount_plan *plan; /* NULL at the confined level */
     int channel;
 };
 
@@ -28,13 +28,22 @@ static int keep_across_exec(const int *fds, size_t count)
     return 0;
 }
 
+/* A command can reach init's program through /proc/self/exe, by naming that as its interpreter. It
+ * cannot change the file on a read-only mount, nor one that Landlock keeps from it. */
+static int open_program(const struct birth *birth, struct error *error)
+{
+    if (birth->plan)
+        return lockdown_carry_capabilities(error) < 0 ? -1
+                                                      : open_read_only_copy(birth->program, error);
+    int program = open(birth->program, O_PATH | O_CLOEXEC);
+    return program < 0 ? fail_errno(error, "cannot open %s", birth->program) : program;
+}
+
 static int exec_init(const struct birth *birth, struct error *error)
 {
-    if (door_pass(birth->own_door, error) < 0 || lockdown_carry_capabilities(error) < 0)
+    if (door_pass(birth->own_door, error) < 0)
         return -1;
-    /* A command can reach init's program through /proc/self/exe, by naming that as its interpreter;
-     * by this mount it cannot change the file. */
-    int program = open_read_only_copy(birth->program, error);
+    int program = open_program(birth, error);
     if (program < 0 && error->code == ENOENT)
         return fail_hint(error,
                          "hutch needs its helpers beside bin/, as `cmake --install` puts them");
@@ -43,7 +52,7 @@ static int exec_init(const struct birth *birth, struct error *error)
     /* Its own session keeps the signals of the caller's terminal away. */
     if (setsid() < 0 || dup2(birth->channel, INIT_CHANNEL) < 0 ||
         keep_across_exec(birth->commands_door->fds, DOOR_FDS) < 0 ||
-        keep_across_exec(birth->plan->idmapped, birth->plan->idmapped_count) < 0)
+        (birth->plan && keep_across_exec(birth->plan->idmapped, birth->plan->idmapped_count) < 0))
         return fail_errno(error, "cannot set up the descriptors of init");
     char name[] = "hutch-init";
     execveat(program, "", (char *[]){name, NULL}, (char *[]){NULL}, AT_EMPTY_PATH);
@@ -66,11 +75,13 @@ static int send_config(struct supervisor *supervisor, int channel, struct error 
     AUTO_FREE struct init_config *config = xcalloc(1, sizeof(*config));
     config->id_count = ID_COUNT;
     config->stays = supervisor->keep;
-    config->single_id = supervisor->store->ids.mode == IDS_SINGLE;
+    config->is_confined = supervisor->spec.level == LEVEL_CONFINED;
+    config->single_id = !config->is_confined && supervisor->store->ids.mode == IDS_SINGLE;
     config->scope_sockets = supervisor->sockets_scoped =
-        supervisor->spec.network.mode == NET_HOST && lockdown_can_scope_sockets();
+        supervisor->spec.network.mode == NET_HOST && landlock_has_scopes();
     config->limits = *resources_command_limits(supervisor->resources);
-    struct lockdown_needs needs = {config->single_id, config->limits.lock_affinity};
+    struct lockdown_needs needs = {config->single_id, config->limits.lock_affinity,
+                                   config->is_confined};
     if (lockdown_prepare(&supervisor->spec.lockdown, &needs, &config->lockdown, error) < 0)
         return -1;
 
@@ -88,30 +99,19 @@ static int spawn_init(struct supervisor *supervisor, const struct mount_plan *pl
     AUTO_FREE char *program = installed_path(INIT_PROGRAM);
     struct birth birth = {program, resources_init_door(supervisor->resources),
                           &resources_command_limits(supervisor->resources)->door, plan, channel};
-    supervisor->init_pid = door_spawn(birth.own_door, CLONE_NEWUSER | CLONE_NEWPID | CLONE_NEWNS,
-                                      &supervisor->init_pidfd, be_born, &birth);
+    int namespaces = plan ? CLONE_NEWUSER | CLONE_NEWPID | CLONE_NEWNS : 0;
+    supervisor->init_pid =
+        door_spawn(birth.own_door, namespaces, &supervisor->init_pidfd, be_born, &birth);
     if (supervisor->init_pid > 0)
         return 0;
-    error_set_errno(error, "cannot make a user namespace");
-    if (error->code == ENOSPC)
-        return fail_hint(error, "raise the sysctl user.max_user_namespaces");
-    if (error->code == EPERM)
-        return fail_hint(error, "this host forbids them: in a container, its seccomp profile does; "
-                                "on older Debian, the sysctl kernel.unprivileged_userns_clone");
-    return -1;
+    return fail_errno(error, plan ? "cannot make a user namespace" : "cannot start init");
 }
 
-static int send_plan(const struct supervisor *supervisor, const struct mount_plan *plan,
-                     int channel, struct error *error)
+static int send_plan(const struct buffer *packed, int channel, struct error *error)
 {
-    if (id_map_write(&supervisor->store->ids, supervisor->init_pid, error) < 0 ||
-        mounts_prepare(plan, supervisor->record.folder, supervisor->init_pid, error) < 0)
-        return -1;
-    AUTO_BUFFER struct buffer packed = {0};
-    mount_plan_pack(plan, &packed);
     AUTO_CLOSE int file = memfd_create("plan", MFD_CLOEXEC);
     struct message message = {.type = MESSAGE_PLAN};
-    if (file < 0 || write_all(file, packed.data, packed.size) < 0 ||
+    if (file < 0 || write_all(file, packed->data, packed->size) < 0 ||
         send_with_fds(channel, &message, sizeof(message), &file, 1) < 0)
         return fail_errno(error, "cannot send init its plan");
     return 0;
@@ -128,12 +128,33 @@ static int send_network(struct supervisor *supervisor, int channel, struct error
     return network_start(supervisor, socket, error);
 }
 
+static int guide_full(struct supervisor *supervisor, const struct mount_plan *plan, int channel,
+                      struct error *error)
+{
+    if (id_map_write(&supervisor->store->ids, supervisor->init_pid, error) < 0 ||
+        mounts_prepare(plan, supervisor->record.folder, supervisor->init_pid, error) < 0)
+        return -1;
+    AUTO_BUFFER struct buffer packed = {0};
+    mount_plan_pack(plan, &packed);
+    if (send_plan(&packed, channel, error) < 0)
+        return -1;
+    return plan->host_network ? 0 : send_network(supervisor, channel, error);
+}
+
+static int guide_confined(struct supervisor *supervisor, int channel, struct error *error)
+{
+    AUTO_BUFFER struct buffer packed = {0};
+    if (confined_plan(supervisor, &packed, error) < 0 || network_start(supervisor, -1, error) < 0)
+        return -1;
+    return send_plan(&packed, channel, error);
+}
+
 static int guide_init(struct supervisor *supervisor, const struct mount_plan *plan, int channel,
                       struct error *error)
 {
     if (send_config(supervisor, channel, error) == 0 &&
-        send_plan(supervisor, plan, channel, error) == 0 &&
-        (plan->host_network || send_network(supervisor, channel, error) == 0)) {
+        (plan ? guide_full(supervisor, plan, channel, error)
+              : guide_confined(supervisor, channel, error)) == 0) {
         /* These cost nothing now, while init is busy. */
         if (record_save(&supervisor->record, error) < 0)
             return -1;
@@ -147,8 +168,30 @@ static int guide_init(struct supervisor *supervisor, const struct mount_plan *pl
     return -1;
 }
 
-static int start_and_connect(struct supervisor *supervisor, struct error *error)
+/* `plan` is NULL at the confined level. */
+static int start_and_connect(struct supervisor *supervisor, const struct mount_plan *plan,
+                             struct error *error)
 {
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
+        return fail_errno(error, "cannot make the channel to init");
+    AUTO_CLOSE int channel = ends[0];
+    AUTO_CLOSE int far_end = ends[1];
+    if (spawn_init(supervisor, plan, far_end, error) < 0)
+        return -1;
+    close_fd(&far_end);
+    if (guide_init(supervisor, plan, channel, error) < 0 ||
+        channel_open(&supervisor->channel, take_fd(&channel), supervisor_on_init_lost, supervisor,
+                     error) < 0)
+        return -1;
+    return resources_watch(supervisor->resources, supervisor->init_pidfd, supervisor->channel.proc,
+                           error);
+}
+
+int start_sandbox(struct supervisor *supervisor, struct error *error)
+{
+    if (supervisor->spec.level == LEVEL_CONFINED)
+        return start_and_connect(supervisor, NULL, error);
     AUTO_STRINGS struct strings layers = {0};
     json_strings(supervisor->record.json, "layers", &layers);
     __attribute__((cleanup(mounts_release))) struct mount_plan plan = {
@@ -161,32 +204,5 @@ static int start_and_connect(struct supervisor *supervisor, struct error *error)
         .throwaway = !supervisor->keep,
     };
     network_plan_mounts(supervisor, &plan);
-    int ends[2];
-    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
-        return fail_errno(error, "cannot make the channel to init");
-    AUTO_CLOSE int channel = ends[0];
-    AUTO_CLOSE int far_end = ends[1];
-    if (mounts_detach(&plan, error) < 0 || spawn_init(supervisor, &plan, far_end, error) < 0)
-        return -1;
-    close_fd(&far_end);
-    if (guide_init(supervisor, &plan, channel, error) < 0 ||
-        channel_open(&supervisor->channel, take_fd(&channel), supervisor_on_init_lost, supervisor,
-                     error) < 0)
-        return -1;
-    return resources_watch(supervisor->resources, supervisor->init_pidfd, supervisor->channel.proc,
-                           error);
-}
-
-int start_sandbox(struct supervisor *supervisor, struct error *error)
-{
-    if (start_and_connect(supervisor, error) == 0)
-        return 0;
-    /* Ubuntu's rule lets the namespace be made, and then denies whichever step comes first. */
-    static const char rule[] = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns";
-    char value[8];
-    if ((error->code == EPERM || error->code == EACCES) && geteuid() != 0 &&
-        read_line_file(AT_FDCWD, rule, value, sizeof(value)) > 0 && value[0] == '1')
-        return fail_hint(error, "AppArmor restricts user namespaces on this host: give hutch a "
-                                "profile, as docs/hosts.md shows, or run it as root");
-    return -1;
+    return mounts_detach(&plan, error) < 0 ? -1 : start_and_connect(supervisor, &plan, error);
 }

@@ -18,7 +18,7 @@
 struct launch default_launch(const struct supervisor *supervisor)
 {
     return (struct launch){.env = &supervisor->env,
-                           .directory = supervisor->spec.workdir ? supervisor->spec.workdir : "/",
+                           .directory = supervisor->directory,
                            .user = supervisor->spec.user,
                            .fds = {-1, -1, -1},
                            .terminal = -1};
@@ -29,7 +29,10 @@ static void make_environment(struct supervisor *supervisor)
     struct strings *env = &supervisor->env;
     strings_add(env, "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin");
     strings_add(env, "LANG=C.UTF-8");
-    strings_take(env, xasprintf("HOSTNAME=%s", supervisor->hostname));
+    if (supervisor->spec.level == LEVEL_CONFINED)
+        confined_add_environment(supervisor, env);
+    else
+        strings_take(env, xasprintf("HOSTNAME=%s", supervisor->hostname));
     /* A volume's owner inside need not be the command's user, and git would refuse to work in it.
      * Its check protects users from each other, which is not at stake in a sandbox. */
     if (supervisor->spec.mounts.volume_count > 0)
@@ -59,12 +62,18 @@ static void on_deadline(void *owner)
 
 static int create_resources(struct supervisor *supervisor, struct error *error)
 {
-    mounts_writable_layers(&supervisor->spec.mounts, &supervisor->writable_layers);
+    bool is_confined = supervisor->spec.level == LEVEL_CONFINED;
+    const struct id_map *ids = &supervisor->store->ids;
+    if (is_confined)
+        confined_own_folders(&supervisor->writable_layers);
+    else
+        mounts_writable_layers(&supervisor->spec.mounts, &supervisor->writable_layers);
     struct resources_options options = {.limits = &supervisor->spec.limits,
                                         .folder = supervisor->record.folder,
                                         .stays = supervisor->keep,
-                                        .root_uid = supervisor->store->ids.root_uid,
-                                        .root_gid = supervisor->store->ids.root_gid,
+                                        .is_confined = is_confined,
+                                        .root_uid = is_confined ? geteuid() : ids->root_uid,
+                                        .root_gid = is_confined ? getegid() : ids->root_gid,
                                         .writable_layers = &supervisor->writable_layers,
                                         .on_limit = on_limit,
                                         .owner = supervisor};
@@ -104,6 +113,9 @@ struct supervisor *supervisor_start(const struct store *store, struct record *re
         return NULL;
     }
     supervisor->hostname = xstrndup(spec->hostname ? spec->hostname : record->name, HOST_NAME_MAX);
+    supervisor->directory = spec->workdir                   ? xstrdup(spec->workdir)
+                            : spec->level == LEVEL_CONFINED ? confined_home(supervisor)
+                                                            : xstrdup("/");
     make_environment(supervisor);
     if (network_prepare(supervisor, error) < 0 || create_resources(supervisor, error) < 0 ||
         start_sandbox(supervisor, error) < 0) {
@@ -244,10 +256,12 @@ void supervisor_on_init_lost(void *owner)
     supervisor_stop(supervisor, "init_died", 0);
 }
 
-/* The kernel kills the rest of the sandbox with init, and lets init be reaped only after them. */
+/* The kernel kills the rest of the sandbox with init, and lets init be reaped only after them. A
+ * keeper does the same when it is asked to. */
 static void kill_init(struct supervisor *supervisor)
 {
-    if (supervisor->init_pid > 0 && pidfd_signal(supervisor->init_pidfd, SIGKILL) == 0)
+    int signal = supervisor->spec.level == LEVEL_CONFINED ? SIGTERM : SIGKILL;
+    if (supervisor->init_pid > 0 && pidfd_signal(supervisor->init_pidfd, signal) == 0)
         wait_for_child(supervisor->init_pid);
 }
 
@@ -260,6 +274,7 @@ static bool can_leave_init(const struct supervisor *supervisor)
     const struct job *job = supervisor->foreground;
     struct stat namespace;
     return job && job->has_exited && job->child.was_last && supervisor->channel.last_id == 1 &&
+           supervisor->spec.level != LEVEL_CONFINED &&
            !resources_use_cgroups(supervisor->resources) &&
            stat("/proc/self/ns/pid", &namespace) == 0 && namespace.st_ino == first_pid_namespace;
 }
@@ -305,6 +320,7 @@ static void free_supervisor(struct supervisor *supervisor)
     strings_free(&supervisor->writable_layers);
     spec_free(&supervisor->spec);
     free(supervisor->hostname);
+    free(supervisor->directory);
     free(supervisor);
 }
 

@@ -30,6 +30,7 @@ struct supervisor {
     struct strings env; /* what every command starts with */
     struct strings writable_layers;
     char *hostname;
+    char *directory; /* where commands start */
     bool keep;
     bool is_private; /* it has no socket, and serves only the client that woke it */
     double started_at;
@@ -37,7 +38,7 @@ struct supervisor {
     struct resources *resources;
     struct network *network;
     bool sockets_scoped;
-    pid_t init_pid;
+    pid_t init_pid; /* at the confined level, that of its keeper */
     int init_pidfd;
     struct channel channel;
 
@@ -59,6 +60,15 @@ struct supervisor {
 
 /* Makes the namespaces and init, and returns when the channel is open. */
 int start_sandbox(struct supervisor *supervisor, struct error *error);
+
+/* ---- confined.c ---- */
+
+/* The names, in the sandbox's folder, of those that it may write to. */
+void confined_own_folders(struct strings *names);
+char *confined_home(const struct supervisor *supervisor);
+void confined_add_environment(const struct supervisor *supervisor, struct strings *env);
+/* Makes those folders, and packs the confinement for init. */
+int confined_plan(const struct supervisor *supervisor, struct buffer *packed, struct error *error);
 
 /* ---- supervisor.c ---- */
 

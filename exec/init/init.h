@@ -7,14 +7,17 @@
 
 /* Sends a message to the supervisor, or exits. */
 void init_tell(struct message message, const int *fds, size_t fd_count);
-/* Reports that it is ready, and serves the supervisor for good. Returns only if it cannot begin. */
-int init_serve(const struct init_config *config, struct error *error);
+/* Reports that it is ready, and serves the supervisor for good. Returns only if it cannot begin.
+ * `confinement` is NULL at the full level. */
+int init_serve(const struct init_config *config, const struct confinement *confinement,
+               struct error *error);
 
 /* ---- spawn.c ---- */
 
-/* In a new child of init: becomes the command that the message describes. */
-_Noreturn void become_command(const struct init_config *config, const struct message *message,
-                              const int *fds, size_t fd_count);
+/* In a new child of init: becomes the command that the message describes. `broker` is NULL at the
+ * full level. */
+_Noreturn void become_command(const struct init_config *config, const struct broker *broker,
+                              const struct message *message, const int *fds, size_t fd_count);
 
 /* ---- user.c ---- */
 

@@ -1,5 +1,5 @@
 /* Init's life after its set-up: it starts commands and reaps them, and listens to nobody but the
- * supervisor. When that goes, init exits, and the kernel kills everything else in the sandbox. */
+ * supervisor. When that goes, init exits, and everything else in the sandbox is killed. */
 #include "exec/init/init.h"
 
 #include <errno.h>
@@ -7,6 +7,7 @@
 #include <linux/magic.h>
 #include <poll.h>
 #include <signal.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/statfs.h>
@@ -17,6 +18,18 @@ static struct child {
     pid_t pid; /* 0 for a free place */
     uint32_t id;
 } children[MAX_CHILDREN];
+
+static int proc;
+static pid_t parent;
+static const struct broker *broker; /* at the confined level */
+
+/* The kernel kills what is in a pid namespace with its init. Without one, that is up to us. */
+static _Noreturn void leave(int status)
+{
+    if (broker)
+        proc_kill_descendants(proc);
+    _exit(status);
+}
 
 static struct child *child_with_pid(pid_t pid)
 {
@@ -37,7 +50,7 @@ static pid_t pid_of(uint32_t id)
 void init_tell(struct message message, const int *fds, size_t fd_count)
 {
     if (send_with_fds(INIT_CHANNEL, &message, sizeof(message), fds, fd_count) < 0)
-        _exit(EXIT_HUTCH_ERROR);
+        leave(EXIT_HUTCH_ERROR);
 }
 
 static void tell(struct message message)
@@ -52,7 +65,7 @@ static void spawn(const struct init_config *config, const struct message *messag
     errno = EAGAIN;
     pid_t pid = child ? door_clone(&config->limits.door, 0, NULL) : -1;
     if (pid == 0)
-        become_command(config, message, fds, fd_count);
+        become_command(config, broker, message, fds, fd_count);
     if (pid > 0) {
         *child = (struct child){pid, message->id};
         tell((struct message){MESSAGE_STARTED, message->id, pid});
@@ -70,6 +83,8 @@ static void reap(int signals)
 {
     struct signalfd_siginfo ignored;
     read_full(signals, &ignored, sizeof(ignored));
+    if (getppid() != parent)
+        leave(EXIT_HUTCH_ERROR);
     int status;
     struct rusage used;
     for (pid_t pid; (pid = wait4(-1, &status, WNOHANG | __WALL, &used)) > 0;) {
@@ -84,14 +99,14 @@ static void reap(int signals)
     }
 }
 
-static void serve(const struct init_config *config, int proc)
+static void serve(const struct init_config *config)
 {
     struct message message;
     int fds[MAX_PASSED_FDS];
     size_t fd_count;
     if (receive_with_fds(INIT_CHANNEL, &message, sizeof(message), fds, &fd_count) !=
         sizeof(message))
-        _exit(0);
+        leave(0);
     if (message.type == MESSAGE_SPAWN && fd_count > SPAWN_FIRST_FD)
         spawn(config, &message, fds, fd_count);
     else if (message.type == MESSAGE_SPAWN)
@@ -116,31 +131,55 @@ static int open_filesystem(const char *path, long type, struct error *error)
     return fd;
 }
 
-int init_serve(const struct init_config *config, struct error *error)
+/* Returns a descriptor that tells when a child has ended, or the keeper of a confined sandbox. */
+static int take_signals(struct error *error)
 {
-    /* The kernel drops every other signal that a command sends to pid 1. */
-    sigset_t child_ended;
-    sigemptyset(&child_ended);
-    sigaddset(&child_ended, SIGCHLD);
-    sigprocmask(SIG_SETMASK, &child_ended, NULL);
-    int signals = signalfd(-1, &child_ended, SFD_CLOEXEC | SFD_NONBLOCK);
-    if (signals < 0)
+    /* No command's signal may end init. The kernel spares pid 1; the broker stops the two that
+     * cannot be blocked. */
+    sigset_t signals;
+    sigfillset(&signals);
+    sigprocmask(SIG_SETMASK, &signals, NULL);
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGCHLD);
+    int fd = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
+    parent = getppid();
+    if (fd < 0 || (broker && prctl(PR_SET_PDEATHSIG, SIGCHLD) < 0))
         return fail_errno(error, "cannot watch for signals");
+    return fd;
+}
 
-    int proc = open_filesystem("/proc", PROC_SUPER_MAGIC, error);
+static int start_broker(const struct confinement *confinement, struct error *error)
+{
+    static struct broker the_broker;
+    if (prctl(PR_SET_CHILD_SUBREAPER, 1L) < 0 || proc_set_init(proc, getpid()) < 0)
+        return fail_errno(error, "cannot adopt the sandbox's orphans");
+    broker = &the_broker;
+    return broker_open(&the_broker, confinement, proc, error);
+}
+
+int init_serve(const struct init_config *config, const struct confinement *confinement,
+               struct error *error)
+{
+    proc = open_filesystem("/proc", PROC_SUPER_MAGIC, error);
     int terminals = proc < 0 ? -1 : open_filesystem("/dev/pts", DEVPTS_SUPER_MAGIC, error);
-    if (terminals < 0)
+    if (terminals < 0 || (confinement && start_broker(confinement, error) < 0))
         return -1;
-    init_tell((struct message){MESSAGE_READY}, (int[]){proc, terminals}, 2);
+    int signals = take_signals(error);
+    if (signals < 0)
+        return -1;
+    init_tell((struct message){MESSAGE_READY, .value = getpid()}, (int[]){proc, terminals}, 2);
     close_fd(&terminals);
 
     for (;;) {
-        struct pollfd events[] = {{signals, POLLIN}, {INIT_CHANNEL, POLLIN}};
+        struct pollfd events[] = {
+            {signals, POLLIN}, {INIT_CHANNEL, POLLIN}, {broker ? broker->ready : -1, POLLIN}};
         if (poll(events, COUNT(events), -1) < 0 && errno != EINTR)
-            _exit(EXIT_HUTCH_ERROR);
+            leave(EXIT_HUTCH_ERROR);
         if (events[0].revents)
             reap(signals);
         if (events[1].revents)
-            serve(config, proc);
+            serve(config);
+        if (events[2].revents)
+            broker_serve(broker);
     }
 }

@@ -38,24 +38,39 @@ static int read_request(int fd, uint32_t argument_count, struct request *request
     return request->argv.count > 0 ? 0 : fail(error, "the command is empty");
 }
 
-/* Leaves `fds` as 0, 1, 2 and so on, `report` above them, and nothing else open. */
-static int arrange_fds(const int *fds, size_t count, int *report, struct error *error)
+/* Descriptors of the child's own, which last until its exec. */
+enum {
+    OWN_REPORT,
+    OWN_BROKER, /* or -1 */
+    OWN_FDS
+};
+
+static int move_up(int *fd)
+{
+    int moved = *fd < 0 ? -1 : fcntl(*fd, F_DUPFD_CLOEXEC, MAX_PASSED_FDS);
+    if (moved < 0)
+        return *fd < 0 ? 0 : -1;
+    *fd = moved;
+    return 0;
+}
+
+/* Leaves `fds` as 0, 1, 2 and so on, `own` above them, and nothing else open. */
+static int arrange_fds(const int *fds, size_t count, int own[OWN_FDS], struct error *error)
 {
     /* Out of the way first, since one may sit where another is going. */
-    int moved[MAX_PASSED_FDS];
-    for (size_t i = 0; i < count; i++)
-        if ((moved[i] = fcntl(fds[i], F_DUPFD_CLOEXEC, MAX_PASSED_FDS)) < 0)
+    int kept[MAX_PASSED_FDS + OWN_FDS];
+    memcpy(kept, fds, count * sizeof(int));
+    memcpy(kept + count, own, OWN_FDS * sizeof(int));
+    for (size_t i = 0; i < count + OWN_FDS; i++)
+        if (move_up(&kept[i]) < 0)
             return fail_errno(error, "cannot set up descriptors");
-    int moved_report = fcntl(*report, F_DUPFD_CLOEXEC, MAX_PASSED_FDS);
-    if (moved_report < 0)
-        return fail_errno(error, "cannot set up descriptors");
-    *report = moved_report;
-
-    int kept[MAX_PASSED_FDS + 1] = {*report};
+    memcpy(own, kept + count, OWN_FDS * sizeof(int));
     for (size_t i = 0; i < count; i++)
-        if ((kept[i + 1] = dup2(moved[i], (int)i)) < 0)
+        if ((kept[i] = dup2(kept[i], (int)i)) < 0)
             return fail_errno(error, "cannot set up descriptors");
-    return close_other_fds(kept, count + 1) < 0 ? fail_errno(error, "cannot close descriptors") : 0;
+    if (close_other_fds(kept, count + OWN_FDS) < 0)
+        return fail_errno(error, "cannot close descriptors");
+    return 0;
 }
 
 static int take_limits(const struct command_limits *limits, uint32_t id, struct error *error)
@@ -91,15 +106,11 @@ static void default_variable(struct strings *env, const char *name, const char *
         strings_take(env, xasprintf("%s=%s", name, value));
 }
 
-static int enter(const struct init_config *config, const struct message *message,
-                 struct request *request, struct error *error)
+static int lock_down(const struct init_config *config, const struct message *message,
+                     struct request *request, struct error *error)
 {
-    /* Its own session: no terminal but the one it is given, and a group to signal as a whole. */
-    if (setsid() < 0 || (message->terminal >= 0 && ioctl(message->terminal, TIOCSCTTY, 0) < 0))
-        return fail_errno(error, "cannot give the command its terminal");
     struct user user;
-    if (take_limits(&config->limits, message->id, error) < 0 ||
-        find_user(request->user, config->id_count, &user, error) < 0)
+    if (find_user(request->user, config->id_count, &user, error) < 0)
         return -1;
     default_variable(&request->env, "HOME", user.home);
     default_variable(&request->env, "USER", user.name);
@@ -117,6 +128,40 @@ static int enter(const struct init_config *config, const struct message *message
     /* A worker has no filter, so nothing may trace it; a change of ids can reset this. */
     if (message->is_worker && prctl(PR_SET_DUMPABLE, 0) < 0)
         return fail_errno(error, "cannot shield the file worker");
+    return 0;
+}
+
+/* A worker is shielded by its own layer of Landlock, as every command is from every other. */
+static int confine(const struct init_config *config, const struct confinement *confinement,
+                   const struct message *message, struct request *request, int broker,
+                   struct error *error)
+{
+    if (*request->user)
+        return fail_as(error, "unsupported",
+                       "a confined sandbox runs every command as the caller; name no user");
+    AUTO_FREE char *caller = xasprintf("%u:%u", getuid(), getgid());
+    struct user user;
+    if (find_user(caller, UINT32_MAX, &user, error) < 0)
+        return -1;
+    default_variable(&request->env, "USER", user.name);
+    /* The policy's filters come second, as a user's profile may deny what this needs. */
+    if (confine_command(confinement, message->terminal, message->is_worker, broker, error) < 0)
+        return -1;
+    return lockdown_enter_confined(&config->lockdown, !message->is_worker, error);
+}
+
+static int enter(const struct init_config *config, const struct broker *broker,
+                 const struct message *message, struct request *request, int own[OWN_FDS],
+                 struct error *error)
+{
+    /* Its own session: no terminal but the one it is given, and a group to signal as a whole. */
+    if (setsid() < 0 || (message->terminal >= 0 && ioctl(message->terminal, TIOCSCTTY, 0) < 0))
+        return fail_errno(error, "cannot give the command its terminal");
+    if (take_limits(&config->limits, message->id, error) < 0 ||
+        (broker ? confine(config, broker->confinement, message, request, own[OWN_BROKER], error)
+                : lock_down(config, message, request, error)) < 0)
+        return -1;
+    close_fd(&own[OWN_BROKER]);
     /* Last, so that the path is resolved with the command's own rights. */
     if (chdir(request->directory) < 0)
         return fail_errno(error, "cannot enter the directory %s", request->directory);
@@ -129,23 +174,23 @@ static _Noreturn void give_up(int report, const struct error *error, int exit_co
     _exit(exit_code);
 }
 
-void become_command(const struct init_config *config, const struct message *message, const int *fds,
-                    size_t fd_count)
+void become_command(const struct init_config *config, const struct broker *broker,
+                    const struct message *message, const int *fds, size_t fd_count)
 {
     struct error error;
     struct request request = {0};
-    int report = fds[SPAWN_REPORT];
+    int own[OWN_FDS] = {fds[SPAWN_REPORT], broker ? broker->arrivals[1] : -1};
     reset_signals();
     /* Init's descriptors are closed before any path of the sandbox's is used, or that path could
      * name them through /proc/self/fd. */
     if (door_pass(&config->limits.door, &error) < 0 ||
         read_request(fds[SPAWN_STRINGS], message->argument_count, &request, &error) < 0 ||
-        arrange_fds(fds + SPAWN_FIRST_FD, fd_count - SPAWN_FIRST_FD, &report, &error) < 0 ||
-        enter(config, message, &request, &error) < 0)
-        give_up(report, &error, EXIT_HUTCH_ERROR);
+        arrange_fds(fds + SPAWN_FIRST_FD, fd_count - SPAWN_FIRST_FD, own, &error) < 0 ||
+        enter(config, broker, message, &request, own, &error) < 0)
+        give_up(own[OWN_REPORT], &error, EXIT_HUTCH_ERROR);
 
     if (message->is_worker) {
-        close_fd(&report);
+        close_fd(&own[OWN_REPORT]);
         if (file_worker_run(&request.argv, &error) < 0)
             give_up(STDERR_FILENO, &error, 1);
         _exit(0);
@@ -160,5 +205,5 @@ void become_command(const struct init_config *config, const struct message *mess
         error_set_errno(&error, "cannot run %s", program);
     if (error.code == ENOENT && strchr(program, ' '))
         error_append(&error, "; give a program and its arguments apart, or use: sh -c 'TEXT'");
-    give_up(report, &error, error.code == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN);
+    give_up(own[OWN_REPORT], &error, error.code == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN);
 }

@@ -88,8 +88,12 @@ static int emit_condition(struct program *program, struct condition condition, i
         return emit_test(program, offset, jump(BPF_JEQ, condition.value, no, yes));
     case AT_LEAST:
         return emit_test(program, offset, jump(BPF_JGE, condition.value, yes, no));
+    case AT_MOST:
+        return emit_test(program, offset, jump(BPF_JGT, condition.value, no, yes));
     case HAS_ANY_BIT:
         return emit_test(program, offset, jump(BPF_JSET, condition.value, yes, no));
+    case HAS_NO_BIT:
+        return emit_test(program, offset, jump(BPF_JSET, condition.value, no, yes));
     case ALWAYS:
         break;
     }
@@ -161,20 +165,26 @@ static int write_out(const struct program *program, struct sock_filter *code, st
     return length;
 }
 
-int assemble_filter(uint32_t architecture, unsigned variant, struct sock_filter *code,
-                    struct error *error)
+struct rule_set {
+    const struct rule *rules;
+    size_t count;
+    bool is_allow_list;
+};
+
+static int assemble(struct rule_set set, uint32_t architecture, unsigned variant,
+                    struct sock_filter *code, struct error *error)
 {
     AUTO_FREE struct program *program = xcalloc(1, sizeof(*program));
     int absent = emit_return(program, SECCOMP_RET_ERRNO | ENOSYS);
-    int unlisted = variant & WITH_ALLOW_LIST ? absent : emit_return(program, SECCOMP_RET_ALLOW);
+    int unlisted = set.is_allow_list ? absent : emit_return(program, SECCOMP_RET_ALLOW);
     int foreign = emit_return(program, SECCOMP_RET_KILL_PROCESS);
 
     int verdicts[CALL_LIMIT + 1];
     for (size_t number = 0; number < CALL_LIMIT; number++)
         verdicts[number] = unlisted;
     verdicts[CALL_LIMIT] = absent;
-    for (size_t i = shipped_rule_count; i-- > 0;) {
-        const struct rule *rule = &shipped_rules[i];
+    for (size_t i = set.count; i-- > 0;) {
+        const struct rule *rule = &set.rules[i];
         bool applies = !rule->variants || (rule->variants & variant);
         if (applies && emit_rule(program, architecture, rule, verdicts, error) < 0)
             return -1;
@@ -190,4 +200,18 @@ int assemble_filter(uint32_t architecture, unsigned variant, struct sock_filter 
     emit(program, jump(BPF_JEQ, architecture, native, foreign));
     emit(program, load(offsetof(struct seccomp_data, arch)));
     return write_out(program, code, error);
+}
+
+int assemble_filter(uint32_t architecture, unsigned variant, struct sock_filter *code,
+                    struct error *error)
+{
+    struct rule_set set = {shipped_rules, shipped_rule_count, variant & WITH_ALLOW_LIST};
+    return assemble(set, architecture, variant, code, error);
+}
+
+int assemble_confined_filter(uint32_t architecture, unsigned variant, struct sock_filter *code,
+                             struct error *error)
+{
+    struct rule_set set = {confined_rules, confined_rule_count, false};
+    return assemble(set, architecture, variant, code, error);
 }

@@ -7,17 +7,11 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/sched.h>
-#include <linux/seccomp.h>
 #include <sys/ioctl.h>
 #include <sys/personality.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 
-#define ALLOW SECCOMP_RET_ALLOW
-#define FAIL(code) (SECCOMP_RET_ERRNO | (code))
-#define PRETEND FAIL(0) /* the call returns 0 and does nothing */
-
-#define EVERY_VARIANT 0
 #define FIRST_UNMAPPED_ID 65536
 #define UNCHANGED_ID UINT32_MAX
 #define SETID_BITS (S_ISUID | S_ISGID)

@@ -4,6 +4,7 @@
 #include "base/json.h"
 
 #include <linux/filter.h>
+#include <linux/seccomp.h>
 
 /* A variant of the shipped filter is any sum of these. */
 enum {
@@ -14,14 +15,30 @@ enum {
     VARIANT_COUNT = 16,
 };
 
-/* ---- rules.c ---- */
+/* A confined command has a second filter, whose variant is any sum of these. */
+enum {
+    CONFINED_UNSCOPED = 1, /* Landlock is too old to hold signals */
+    CONFINED_PROGRAM = 2,  /* not one of hutch's own file workers */
+    CONFINED_PROXY = 4,
+    CONFINED_VARIANT_COUNT = 8,
+};
+
+/* ---- rules.c and confined_rules.c ---- */
+
+#define ALLOW SECCOMP_RET_ALLOW
+#define FAIL(code) (SECCOMP_RET_ERRNO | (code))
+#define PRETEND FAIL(0) /* the call returns 0 and does nothing */
+
+#define EVERY_VARIANT 0
 
 enum comparison {
     ALWAYS,
     IS,
     IS_NOT,
     AT_LEAST,
+    AT_MOST,
     HAS_ANY_BIT,
+    HAS_NO_BIT,
 };
 
 /* Looks at the low 32 bits alone: for each argument that a rule names, the kernel does too. */
@@ -41,6 +58,8 @@ struct rule {
 /* The first rule that matches a call decides. */
 extern const struct rule shipped_rules[];
 extern const size_t shipped_rule_count;
+extern const struct rule confined_rules[];
+extern const size_t confined_rule_count;
 
 /* ---- numbers.c ---- */
 
@@ -52,18 +71,22 @@ int call_number(uint32_t architecture, const char *name);
 
 /* ---- assemble.c ---- */
 
-/* Writes at most BPF_MAXINSNS instructions, and returns how many. */
+/* Each writes at most BPF_MAXINSNS instructions, and returns how many. */
 int assemble_filter(uint32_t architecture, unsigned variant, struct sock_filter *code,
                     struct error *error);
+int assemble_confined_filter(uint32_t architecture, unsigned variant, struct sock_filter *code,
+                             struct error *error);
 
 /* ---- shipped_filters.c, which generate.c writes ---- */
 
 struct shipped_filter {
-    uint16_t start, length; /* in shipped_code */
+    uint16_t start, length; /* in the code of the same name */
 };
 
 extern const struct sock_filter shipped_code[];
 extern const struct shipped_filter shipped_filters[VARIANT_COUNT];
+extern const struct sock_filter confined_code[];
+extern const struct shipped_filter confined_filters[CONFINED_VARIANT_COUNT];
 
 /* ---- profile_shape.c and profile.c ---- */
 

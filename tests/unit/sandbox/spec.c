@@ -177,7 +177,7 @@ static void a_bad_flag_names_the_cause_and_the_fix(void **state)
         {"{'timeout':'soon'}", "not a length of time"},
         {"{'net':'private:db'}", "'private:db' is not in this version"},
         {"{'net':'hots'}", "did you mean host?"},
-        {"{'level':'confined'}", "'confined' is not in this version"},
+        {"{'level':'confined','policy':'ci'}", "a flag cannot lower that"},
         {"{'name':'../x'}", "is not a name"},
         {"{'user':'a:b:c'}", "is not a user"},
         {"{'user':'-1'}", "is not a user"},
