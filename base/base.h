@@ -145,6 +145,8 @@ char *installed_path(const char *relative);
 int close_other_fds(const int *keep, size_t count);
 /* Unblocks every signal and restores every default action. */
 void reset_signals(void);
+/* Blocks all that can be, also the two that libc keeps for its threads. */
+void block_signals(void);
 /* A wait status as a shell reports it: the exit code, or 128 plus the signal. */
 int exit_code_of(int wait_status);
 /* Like vfork(2), with extra CLONE_* flags: returns once the child has left `start`, by exec or with

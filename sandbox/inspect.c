@@ -57,7 +57,7 @@ static void describe_confined(const struct supervisor *supervisor, cJSON *enforc
     add_entry(enforced, "users", "nothing", "commands run as the caller");
     cJSON *files = add_entry(enforced, "files", "Landlock and the broker",
                              "the names, sizes, times and link targets of outside files can be "
-                             "learned, and readable files can be locked");
+                             "learned and watched, and readable files can be locked");
     cJSON_AddBoolToObject(files, "read_only", true);
     cJSON_AddNumberToObject(files, "landlock_abi", landlock_abi());
     AUTO_FREE char *gap = xasprintf(

@@ -136,9 +136,8 @@ static int take_signals(struct error *error)
 {
     /* No command's signal may end init. The kernel spares pid 1; the broker stops the two that
      * cannot be blocked. */
+    block_signals();
     sigset_t signals;
-    sigfillset(&signals);
-    sigprocmask(SIG_SETMASK, &signals, NULL);
     sigemptyset(&signals);
     sigaddset(&signals, SIGCHLD);
     int fd = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);

@@ -47,12 +47,10 @@ int become_confined_init(const struct init_config *config, const struct confinem
                          struct error *error)
 {
     reset_signals();
-    sigset_t all;
+    block_signals();
     sigset_t stop;
-    sigfillset(&all);
     sigemptyset(&stop);
     sigaddset(&stop, SIGTERM);
-    sigprocmask(SIG_SETMASK, &all, NULL);
     AUTO_CLOSE int proc = open_own_proc(error);
     if (proc < 0 || lockdown_shed_privilege(&config->lockdown, error) < 0)
         return -1;
