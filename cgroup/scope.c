@@ -51,14 +51,15 @@ static bool is_capped(const char *folder, const char *file)
 {
     AUTO_FREE char *path = xasprintf("%s/%s", folder, file);
     char text[64];
-    return read_line_file(AT_FDCWD, path, text, sizeof(text)) > 0 && !starts_with(text, "max");
+    return read_line_file(AT_FDCWD, path, text, sizeof(text)) > 1 && !starts_with(text, "max");
 }
 
 /* A scope lies outside the caller's service or session. Whoever limited that meant to limit what it
  * starts too. Every service has a limit on processes, and so has the scope. */
 static int check_no_limit_is_left(const char *own, const char *manager, struct error *error)
 {
-    static const char *const caps[] = {"memory.max", "memory.high", "cpu.max"};
+    static const char *const caps[] = {"memory.max", "memory.high", "cpu.max", "cpuset.cpus",
+                                       "io.max"};
     AUTO_FREE char *folder = xstrdup(own);
     AUTO_FREE char *destination = xasprintf("%s/", manager);
     for (char *slash; (slash = strrchr(folder, '/')); *slash = '\0') {
@@ -70,6 +71,28 @@ static int check_no_limit_is_left(const char *own, const char *manager, struct e
                                folder, caps[i]);
     }
     return 0;
+}
+
+/* A system service's address filter hangs on its cgroup too, and no file shows it. */
+static int check_no_filter_is_left(const char *own, struct error *error)
+{
+    if (!strstr(own, ".service") || strstr(own, "/user@"))
+        return 0;
+    const char *const ask[] = {"busctl",
+                               "--timeout=5",
+                               "get-property",
+                               "org.freedesktop.systemd1",
+                               "/org/freedesktop/systemd1/unit/self",
+                               "org.freedesktop.systemd1.Service",
+                               "IPAddressDeny",
+                               NULL};
+    AUTO_BUFFER struct buffer answer = {0};
+    if (run_system_program(ask, &answer, error) < 0)
+        return -1;
+    if (strcmp(buffer_text(&answer), "a(iayu) 0\n") == 0)
+        return 0;
+    return fail_as(error, SCOPE_WOULD_ESCAPE, "a systemd scope would escape IPAddressDeny= of %s",
+                   own);
 }
 
 static bool offers(const char *folder, const char *controller)
@@ -97,7 +120,7 @@ static int check_scope(const struct hierarchies *hierarchies, const char *contro
     if (!offers(manager, controller))
         return fail_as(error, SCOPE_NOT_DELEGATED, "systemd does not delegate %s to you",
                        controller);
-    return 0;
+    return check_no_filter_is_left(own, error);
 }
 
 static bool is_writable(const char *folder)

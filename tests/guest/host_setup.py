@@ -108,6 +108,15 @@ def test_a_scope_is_no_way_out_of_the_callers_own_limit(program):
     assert "would escape" in limits["detail"]
 
 
+def test_a_scope_is_no_way_out_of_a_services_address_filter(program):
+    def notices(*properties):
+        start = [program, "run", "--image", "host", "--memory", "64m", "true"]
+        return run(*as_service("root", *start, properties=properties)).stderr
+
+    assert notices() == ""
+    assert "memory" in notices("IPAddressDeny=any")
+
+
 def test_setup_changes_nothing_without_a_yes(setup):
     before = files_of_setup()
     assert "/etc/subuid" in setup("--dry-run").stdout
