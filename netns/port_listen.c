@@ -12,6 +12,17 @@ static int turn_on(int socket, int level, int option)
     return setsockopt(socket, level, option, &(int){1}, sizeof(int));
 }
 
+int pass_bytes_as_they_come(int socket, bool is_loopback)
+{
+    /* Only for speed: the host's default may be one that paces, as BBR does. Anyone may use Reno.
+     */
+    if (is_loopback)
+        setsockopt(socket, IPPROTO_TCP, TCP_CONGESTION, "reno", sizeof("reno"));
+    return turn_on(socket, IPPROTO_TCP, TCP_NODELAY) < 0
+               ? -1
+               : turn_on(socket, SOL_SOCKET, SO_OOBINLINE);
+}
+
 static int listen_at(struct port *port, uint16_t number)
 {
     const char *text = port->rule.address;
@@ -21,13 +32,14 @@ static int listen_at(struct port *port, uint16_t number)
               family == AF_INET ? (void *)&address.v4.sin_addr : &address.v6.sin6_addr);
     *port_of(&address) = htons(number);
     socklen_t size = sizeof(address);
+    bool is_loopback = starts_with(text, "127.") || strcmp(text, "::1") == 0;
 
     /* Accepted sockets inherit the options. Keep-alives free the place of a client that vanished.
      */
     AUTO_CLOSE int listener = socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (listener < 0 || turn_on(listener, SOL_SOCKET, SO_REUSEADDR) < 0 ||
         turn_on(listener, SOL_SOCKET, SO_KEEPALIVE) < 0 ||
-        turn_on(listener, IPPROTO_TCP, TCP_NODELAY) < 0 ||
+        pass_bytes_as_they_come(listener, is_loopback) < 0 ||
         (family == AF_INET6 && turn_on(listener, IPPROTO_IPV6, IPV6_V6ONLY) < 0) ||
         bind(listener, &address.any, size) < 0 || listen(listener, SOMAXCONN) < 0 ||
         getsockname(listener, &address.any, &size) < 0)

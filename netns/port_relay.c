@@ -7,7 +7,6 @@
 #include <fcntl.h>
 #include <ifaddrs.h>
 #include <net/if.h>
-#include <netinet/tcp.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
@@ -213,8 +212,7 @@ static void connect_inside(struct relay *relay)
         *port_of(&address) = htons(relay->inner_port);
         AUTO_CLOSE int server =
             socket(address.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-        if (server >= 0 &&
-            setsockopt(server, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)) == 0 &&
+        if (server >= 0 && pass_bytes_as_they_come(server, true) == 0 &&
             (connect(server, &address.any, sizeof(address)) == 0 || errno == EINPROGRESS)) {
             watch_start(&relay->server.socket, take_fd(&server), EPOLLOUT, on_connected,
                         &relay->server);

@@ -31,6 +31,11 @@ static inline in_port_t *port_of(union socket_address *address)
     return address->any.sa_family == AF_INET ? &address->v4.sin_port : &address->v6.sin6_port;
 }
 
+/* ---- port_listen.c ---- */
+
+/* None is held back to fill a packet, and none is set aside as urgent. */
+int pass_bytes_as_they_come(int socket, bool is_loopback);
+
 /* ---- port_relay.c ---- */
 
 /* Call it before the process is locked down, and inside the sandbox's network namespace. */
