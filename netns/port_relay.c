@@ -12,7 +12,11 @@
 #include <sys/epoll.h>
 #include <unistd.h>
 
-#define CHUNK (256 * KIB)
+/* Large chunks are quick, but most of one can end up as backlog; so they last only while there is
+ * little of that. In all it stays under 50 MiB. */
+#define LARGE_CHUNK MIB
+#define SMALL_CHUNK (16 * KIB)
+#define LITTLE_BACKLOG (16 * MIB)
 #define MAX_TARGETS 8
 
 struct end {
@@ -37,7 +41,7 @@ struct relay {
 
 static struct {
     LIST_HEAD(, relay) all;
-    size_t count;
+    size_t count, backlog_size;
     /* Empty between any two events. A pipe for each connection would use up the user's allowance
      * of pipe buffers, and the kernel would then shrink the new pipes of all their programs. */
     int pipe[2];
@@ -51,6 +55,14 @@ static struct {
 
 /* ---- Carrying ---- */
 
+static void drop_backlog(struct end *end)
+{
+    relays.backlog_size -= end->backlog_size;
+    free(end->backlog);
+    end->backlog = NULL;
+    end->backlog_size = end->backlog_sent = 0;
+}
+
 static void close_end(struct end *end, bool with_reset)
 {
     /* A client must be able to tell an answer that was cut short from a whole one. */
@@ -58,7 +70,7 @@ static void close_end(struct end *end, bool with_reset)
         setsockopt(end->socket.fd, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0},
                    sizeof(struct linger));
     watch_close(&end->socket);
-    free(end->backlog);
+    drop_backlog(end);
 }
 
 static void close_relay(struct relay *relay, bool with_reset)
@@ -74,8 +86,7 @@ static void close_relay(struct relay *relay, bool with_reset)
 /* An end that takes no more may still have sent something that its peer should get. */
 static void give_up_on(struct end *to)
 {
-    free(to->backlog);
-    to->backlog = NULL;
+    drop_backlog(to);
     to->peer->has_ended = to->relay->is_broken = true;
 }
 
@@ -85,10 +96,8 @@ static void send_backlog(struct end *to)
         send(to->socket.fd, to->backlog + to->backlog_sent, to->backlog_size - to->backlog_sent, 0);
     if (sent < 0 && errno != EAGAIN)
         give_up_on(to);
-    if (sent > 0 && (to->backlog_sent += (size_t)sent) == to->backlog_size) {
-        free(to->backlog);
-        to->backlog = NULL;
-    }
+    if (sent > 0 && (to->backlog_sent += (size_t)sent) == to->backlog_size)
+        drop_backlog(to);
 }
 
 static void empty_pipe(struct end *to, size_t size)
@@ -98,7 +107,7 @@ static void empty_pipe(struct end *to, size_t size)
         return;
     bool is_refused = sent < 0 && errno != EAGAIN;
     to->backlog_size = sent > 0 ? size - (size_t)sent : size;
-    to->backlog_sent = 0;
+    relays.backlog_size += to->backlog_size;
     to->backlog = xreallocarray(NULL, to->backlog_size, 1);
     /* Bytes left in the pipe would go to another connection. */
     if (read_full(relays.pipe[0], to->backlog, to->backlog_size) != (ssize_t)to->backlog_size)
@@ -109,7 +118,8 @@ static void empty_pipe(struct end *to, size_t size)
 
 static ssize_t fill_pipe(int socket)
 {
-    ssize_t size = splice(socket, NULL, relays.pipe[1], NULL, CHUNK, SPLICE_F_NONBLOCK);
+    size_t most = relays.backlog_size < LITTLE_BACKLOG ? LARGE_CHUNK : SMALL_CHUNK;
+    ssize_t size = splice(socket, NULL, relays.pipe[1], NULL, most, SPLICE_F_NONBLOCK);
     if (size > 0 || (size < 0 && errno != EAGAIN))
         return size;
     /* splice stops for good at TCP's urgent mark; only recv steps over it. */
@@ -289,6 +299,6 @@ int relays_prepare(struct port_traffic *counters, void (*on_closed)(void), struc
     if (pipe2(relays.pipe, O_CLOEXEC | O_NONBLOCK) < 0)
         return fail_errno(error, "cannot make a pipe");
     /* Only for speed. The kernel refuses it to a user who has many pipes. */
-    fcntl(relays.pipe[0], F_SETPIPE_SZ, (int)CHUNK);
+    fcntl(relays.pipe[0], F_SETPIPE_SZ, (int)LARGE_CHUNK);
     return find_targets() < 0 ? fail_errno(error, "cannot list the sandbox's addresses") : 0;
 }
