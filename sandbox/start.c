@@ -146,6 +146,7 @@ static int guide_confined(struct supervisor *supervisor, int channel, struct err
     AUTO_BUFFER struct buffer packed = {0};
     if (confined_plan(supervisor, &packed, error) < 0 || network_start(supervisor, -1, error) < 0)
         return -1;
+    resources_expect_plain_layers(supervisor->resources, 0);
     return send_plan(&packed, channel, error);
 }
 

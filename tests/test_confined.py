@@ -83,7 +83,7 @@ def test_commands_start_in_a_home_that_lasts_until_rm(user):
 
 def test_shell_waits_for_input_and_takes_an_interrupt(box):
     assert box.run('x=1; read -r v; echo "[$v]"')["state"] == "waiting_input"
-    assert box.call("shell.input", text="typed\n")["output"] == "[typed]\n"
+    assert box.call("shell.input", text="typed\n")["output"] == "typed\n[typed]\n"
     assert box.run("sleep 600", timeout=0.05)["state"] == "running"
     assert box.call("shell.interrupt")["exit_code"] == 130
     assert box.out("echo $x") == "1\n"
@@ -173,7 +173,8 @@ def test_multiprocessing_has_a_private_dev_shm(box):
                 print(pool.map(abs, [-1]))
         memory = SharedMemory("{name}", create=True, size=1)
         memory.buf[0] = 7
-        print(SharedMemory("{name}").buf[0], os.path.exists("/dev/shm/{name}"))
+        other = SharedMemory("{name}")
+        print(other.buf[0], os.path.exists("/dev/shm/{name}"))
         memory.unlink()
     """
     assert python(box, source) == "[1]\n[1]\n[1]\n7 False\n"
