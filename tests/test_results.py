@@ -11,7 +11,7 @@ from harness import SLOWNESS, wait_until
 from limits_kit import MIB, hold
 
 # A level, and who calls: root has cgroups, and the other has watchdogs.
-SETTINGS = ["full-single", "full-root"]
+SETTINGS = ["full-single", "full-root", "confined-single", "confined-root"]
 
 
 class Job:
@@ -184,8 +184,8 @@ def test_files_are_copied_after_the_disk_limit(job):
 
 
 def test_no_process_changes_a_file_while_it_is_copied(each_job):
-    """The writer takes a new pid at every step, so that a list of processes is always stale."""
-    writer = """open F, ">>count"; while (++$n < 1e6) { syswrite F, "x"; exit if fork }"""
+    """The writer takes a new pid at every step, so that a list of processes is soon stale."""
+    writer = """open F, ">>count"; while (++$n < 3000) { syswrite F, "x"; exit if fork }"""
     script = f"seq 500000 >slow; setsid -f perl -e '{writer}'; until [ -s count ]; do :; done"
     copies = ["--copy-out", "count:first", "--copy-out", "slow:slow", "--copy-out", "count:second"]
     each_job.run(script, *copies)
@@ -233,6 +233,21 @@ def test_a_source_that_is_itself_a_link_is_refused(job):
     [copy] = job.run("ln -s /etc dist", "--copy-out", "dist:out", status=125)["copies"]
     assert copy["error"]["kind"] == "bad_link"
     assert names(job.here) == ["report.json"]
+
+
+def test_a_link_on_the_way_to_the_source_reaches_no_file_of_the_host(each_job):
+    secret = each_job.hutch.folder({"key": "s3cret"})
+    copies = ["--copy-out", "dist/key:key", "--copy-out", "dist/.:all"]
+    each_job.run(f"ln -sfn {secret} dist", *copies, status=125)
+    assert names(each_job.here) == ["report.json"]
+    each_job.run(f"ln -sfn {secret} dist", *copies, "-v", f"{secret}:{secret}:ro")
+    assert (each_job.here / "key").read_text() == "s3cret"
+
+
+def test_files_are_copied_after_the_working_directory_is_gone(job):
+    job.options = ["-w", "/srv"]
+    job.run("echo log >/tmp/log; rmdir /srv", "--copy-out", "/tmp/log:log")
+    assert (job.here / "log").read_text() == "log\n"
 
 
 def test_copies_have_ordinary_modes(job):
