@@ -80,6 +80,7 @@ int print_inspection(const char *name, struct error *error)
         cJSON_AddNullToObject(json, "socket");
         cJSON_AddNullToObject(json, "supervisor_pid");
         cJSON_AddObjectToObject(json, "enforced");
+        cJSON_AddItemToObject(json, "ports", record_ports(&target.record));
         cJSON_AddItemToObject(json, "options",
                               cJSON_Duplicate(json_get(target.record.json, "options"), true));
     }

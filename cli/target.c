@@ -11,6 +11,7 @@ int open_store(struct store *store, struct error *error)
     records_sweep(store);
     records_sweep_spent(store);
     store_sweep(store);
+    networks_sweep(store);
     return 0;
 }
 

@@ -115,6 +115,8 @@ cJSON *supervisor_describe(struct supervisor *supervisor)
     json_add_text(json, "socket", fits ? direct : indirect);
     cJSON_AddNumberToObject(json, "supervisor_pid", getpid());
     cJSON_AddItemToObject(json, "enforced", describe_enforcement(supervisor));
+    cJSON_AddItemToObject(json, "ports", ports_describe(supervisor));
+    membership_describe(supervisor, json);
     cJSON_AddItemToObject(json, "options", cJSON_Duplicate(supervisor->spec.options, true));
     return json;
 }

@@ -46,6 +46,8 @@ static int check_confined(const struct spec *spec, struct error *error)
         return fail(error, "be given a device (--device)");
     if (spec->network.mode == NET_NAT || spec->network.mode == NET_PRIVATE)
         return fail(error, "have a network of its own, but only --allow-host or --net host");
+    if (spec->network.ports.count > 0)
+        return fail(error, "publish a port (-p), but under --net host it listens on the host's");
     for (size_t i = 0; i < mounts->volume_count; i++)
         if (check_volume(mounts, &mounts->volumes[i], error) < 0)
             return -1;

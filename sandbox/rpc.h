@@ -54,7 +54,7 @@ struct method {
 };
 
 extern const struct method attach_methods[], diff_methods[], exec_methods[], file_methods[],
-    sandbox_methods[], shell_methods[];
+    port_methods[], sandbox_methods[], shell_methods[];
 
 /* Both free the request. request_reply frees the result too. */
 void request_reply(struct request *request, cJSON *result);

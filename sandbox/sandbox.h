@@ -70,6 +70,13 @@ int level_fail_confined(struct error *error);
  * replaced with the deeper cause. */
 bool level_fall_back(cJSON *options, struct error *error);
 
+/* ---- ports.c and private.c ---- */
+
+/* The published ports of a stopped sandbox, as `inspect` lists them. */
+cJSON *record_ports(const struct record *record);
+/* Clears what is left of private networks whose members were all killed. Not for a supervisor. */
+void networks_sweep(const struct store *store);
+
 /* ---- events.c ---- */
 
 /* The last `tail` stored events, oldest first; each is the text of a JSON object. */

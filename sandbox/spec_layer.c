@@ -145,25 +145,47 @@ struct merge {
     size_t items_left;
     /* The targets of the layer's mounts: of the option being read, and of those before it. */
     struct strings targets, earlier_targets;
+    struct strings exclusive; /* the items so far of the option being read, if it is such */
 };
+
+static bool is_about(const struct sandbox_option *option, const char *text, struct span subject)
+{
+    struct span own = option->subject(text);
+    return own.length == subject.length && !memcmp(own.start, subject.start, own.length);
+}
 
 /* Removes the item of a list that is about `subject`. */
 static void remove_item(cJSON *options, const struct sandbox_option *option, struct span subject)
 {
     cJSON *list = json_get(options, option_key(option).text);
     for (cJSON *item = list ? list->child : NULL; item; item = item->next) {
-        struct span other = option->subject(item->valuestring);
-        if (other.length == subject.length && !memcmp(other.start, subject.start, other.length)) {
+        if (is_about(option, item->valuestring, subject)) {
             cJSON_Delete(cJSON_DetachItemViaPointer(list, item));
             return;
         }
     }
 }
 
+static int check_exclusive(struct merge *merge, const struct sandbox_option *option,
+                           const char *text, struct error *error)
+{
+    struct span subject = option->subject(text);
+    for (size_t i = 0; i < merge->exclusive.count; i++) {
+        const char *other = merge->exclusive.items[i];
+        if (is_about(option, other, subject) && strcmp(other, text) != 0)
+            return fail(error, "%s and %s both take %.*s; keep one", other, text,
+                        (int)subject.length, subject.start);
+    }
+    strings_add(&merge->exclusive, text);
+    return 0;
+}
+
 static int add_item(struct merge *merge, const struct sandbox_option *option, const char *text,
                     struct error *error)
 {
     struct span subject = option->subject(text);
+    if (option->is_exclusive && check_exclusive(merge, option, text, error) < 0)
+        return -1;
     if (option->is_mount) {
         AUTO_FREE char *target = xstrndup(subject.start, subject.length);
         /* A layer keeps the order within a list, but not between two. */
@@ -296,6 +318,7 @@ int layer_merge(cJSON *options, const cJSON *layer, const char *folder, struct e
                           folder ? value->string : option->flag.name);
         strings_add_all(&merge.earlier_targets, &merge.targets);
         strings_free(&merge.targets);
+        strings_free(&merge.exclusive);
     }
     strings_free(&merge.earlier_targets);
     return result;

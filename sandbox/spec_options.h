@@ -32,7 +32,8 @@ struct sandbox_option {
     const char *fallback; /* the value when nothing gives one */
     enum option_place place;
     bool takes_number;
-    bool is_mount; /* these lists share their subjects */
+    bool is_exclusive; /* only an item of a later layer may replace one */
+    bool is_mount;     /* these lists share their subjects */
 };
 
 struct option_key {
@@ -108,6 +109,13 @@ void network_override(cJSON *options, const char *mode);
 /* Checks the options against each other. */
 int network_spec_check(const struct network_spec *network, struct error *error);
 void network_spec_free(struct network_spec *network);
+
+/* ---- spec_ports.c ---- */
+
+int apply_publish(struct spec *spec, const char *text, struct error *error);
+int resolve_publish(const char *text, const char *folder, struct strings *values,
+                    struct error *error);
+struct span publish_subject(const char *text);
 
 /* ---- spec_env.c ---- */
 

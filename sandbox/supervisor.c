@@ -117,8 +117,9 @@ struct supervisor *supervisor_start(const struct store *store, struct record *re
                             : spec->level == LEVEL_CONFINED ? confined_home(supervisor)
                                                             : xstrdup("/");
     make_environment(supervisor);
-    if (network_prepare(supervisor, error) < 0 || create_resources(supervisor, error) < 0 ||
-        start_sandbox(supervisor, error) < 0) {
+    if (network_prepare(supervisor, error) < 0 || ports_prepare(supervisor, error) < 0 ||
+        create_resources(supervisor, error) < 0 || start_sandbox(supervisor, error) < 0 ||
+        membership_start(supervisor, error) < 0 || ports_start(supervisor, error) < 0) {
         supervisor_abort(supervisor);
         return NULL;
     }
@@ -286,6 +287,8 @@ static void tear_down(struct supervisor *supervisor)
     if (!can_leave_init(supervisor))
         kill_init(supervisor);
     network_stop(supervisor);
+    ports_stop(supervisor);
+    membership_stop(supervisor);
     close_sessions(supervisor);
     while (!LIST_EMPTY(&supervisor->tasks))
         LIST_FIRST(&supervisor->tasks)->close(LIST_FIRST(&supervisor->tasks));

@@ -3,6 +3,8 @@
 
 #include "exec/shell.h"
 #include "sandbox/network.h"
+#include "sandbox/ports.h"
+#include "sandbox/private.h"
 #include "sandbox/rpc.h"
 
 #include <sys/un.h>
@@ -37,6 +39,8 @@ struct supervisor {
 
     struct resources *resources;
     struct network *network;
+    struct ports *ports;
+    struct membership *membership;
     bool sockets_scoped;
     pid_t init_pid; /* at the confined level, that of its keeper */
     int init_pidfd;

@@ -175,7 +175,6 @@ static void a_bad_flag_names_the_cause_and_the_fix(void **state)
         {"{'cpus':'nan'}", "not a number of CPUs"},
         {"{'pids':'-1'}", "give 1 to 4194304, or none"},
         {"{'timeout':'soon'}", "not a length of time"},
-        {"{'net':'private:db'}", "'private:db' is not in this version"},
         {"{'net':'hots'}", "did you mean host?"},
         {"{'level':'confined','policy':'ci'}", "a flag cannot lower that"},
         {"{'name':'../x'}", "is not a name"},
