@@ -8,6 +8,7 @@
 #include <linux/mount.h>
 #include <linux/sched.h>
 #include <signal.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -47,9 +48,25 @@ pid_t door_spawn(const struct door *door, int flags, int *pidfd, int (*start)(vo
     return pid;
 }
 
+/* Each line ends with the name of a cgroup, as this namespace sees it. */
+static bool sees_only_top_cgroups(void)
+{
+    AUTO_BUFFER struct buffer membership = {0};
+    if (read_file(AT_FDCWD, "/proc/self/cgroup", &membership) < 0)
+        return false;
+    for (char *rest = membership.data, *line; (line = strsep(&rest, "\n"));)
+        if (*line && (!strchr(line, '/') || strchr(line, '/')[1] != '\0'))
+            return false;
+    return true;
+}
+
 static int unshare_cgroups(struct error *error)
 {
-    return unshare(CLONE_NEWCGROUP) < 0 ? fail_errno(error, "cannot make a cgroup namespace") : 0;
+    if (unshare(CLONE_NEWCGROUP) == 0)
+        return 0;
+    error_set_errno(error, "cannot make a cgroup namespace");
+    /* An outer hutch forbids it, and has made one that hides as much. */
+    return error->code == EPERM && sees_only_top_cgroups() ? 0 : -1;
 }
 
 int door_pass(const struct door *door, struct error *error)

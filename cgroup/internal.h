@@ -179,11 +179,16 @@ uint64_t memory_total(struct memory_use sum, uint64_t tmpfs_bytes);
 struct tmpfs_list {
     int *fds;
     size_t count;
+    dev_t *seen; /* the devices of those, and of the tmpfs mounts that do not count */
+    size_t seen_count;
 };
 
 /* The tmpfs mounts that the sandbox has and the caller has not. */
 int tmpfs_list_open(int proc, struct tmpfs_list *list);
 uint64_t tmpfs_list_bytes(const struct tmpfs_list *list);
+/* What is in the tmpfs mounts that commands made for themselves, in namespaces of their own. */
+uint64_t tmpfs_nested_bytes(int proc, const struct proc_table *table,
+                            const struct tmpfs_list *list);
 void tmpfs_list_close(struct tmpfs_list *list);
 
 /* ---- watchdog.c: memory and pids where no cgroup holds them ---- */

@@ -11,6 +11,9 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
+#define MAX_TMPFS 256 /* for one process */
+#define NESTED_SECONDS 0.05
+
 static uint64_t bytes_of(const struct buffer *text, const char *key)
 {
     return field_number(buffer_text(text), key, 10) * KIB;
@@ -78,38 +81,85 @@ uint64_t memory_total(struct memory_use sum, uint64_t tmpfs_bytes)
     return sum.private_bytes + MAX(sum.shared_bytes, tmpfs_bytes);
 }
 
-static bool has_device(const struct mount_entry *entries, size_t count, dev_t device)
+/* Whether it is a tmpfs that the list has not met; it has afterwards. */
+static bool is_new_tmpfs(struct tmpfs_list *list, const struct mount_entry *mount)
 {
-    for (size_t i = 0; i < count; i++)
-        if (entries[i].device == device)
-            return true;
-    return false;
+    if (strcmp(mount->type, "tmpfs") != 0)
+        return false;
+    for (size_t i = 0; i < list->seen_count; i++)
+        if (list->seen[i] == mount->device)
+            return false;
+    list->seen = xreallocarray(list->seen, list->seen_count + 1, sizeof(dev_t));
+    list->seen[list->seen_count++] = mount->device;
+    return true;
+}
+
+static int add_tmpfs_of(int proc, pid_t pid, struct tmpfs_list *list)
+{
+    AUTO_MOUNTS struct mount_table mounts = {0};
+    AUTO_FREE char *root_path = xasprintf("%d/root", pid);
+    AUTO_FREE char *table_path = xasprintf("%d/mountinfo", pid);
+    AUTO_CLOSE int root = openat(proc, root_path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (root < 0 || mount_table_read(proc, table_path, &mounts) < 0)
+        return -1;
+    size_t most = list->seen_count + MAX_TMPFS;
+    for (size_t i = 0; i < mounts.count && list->seen_count < most; i++) {
+        const struct mount_entry *mount = &mounts.entries[i];
+        if (!is_new_tmpfs(list, mount))
+            continue;
+        /* O_PATH opens nothing, and the device shows whether the path led to that mount. */
+        AUTO_CLOSE int fd =
+            open_resolved(root, mount->point, O_PATH, 0, RESOLVE_IN_ROOT | RESOLVE_NO_SYMLINKS);
+        struct stat info;
+        if (fd < 0 || fstat(fd, &info) < 0 || info.st_dev != mount->device)
+            continue;
+        list->fds = xreallocarray(list->fds, list->count + 1, sizeof(int));
+        list->fds[list->count++] = take_fd(&fd);
+    }
+    return 0;
 }
 
 int tmpfs_list_open(int proc, struct tmpfs_list *list)
 {
     if (proc_init() != 1)
         return 0; /* a confined sandbox has no mounts */
-    AUTO_MOUNTS struct mount_table inside = {0};
     AUTO_MOUNTS struct mount_table outside = {0};
-    AUTO_CLOSE int root = openat(proc, "1/root", O_PATH | O_DIRECTORY | O_CLOEXEC);
-    if (root < 0 || mount_table_read(proc, "1/mountinfo", &inside) < 0 ||
-        mount_table_read(AT_FDCWD, "/proc/self/mountinfo", &outside) < 0)
+    if (mount_table_read(AT_FDCWD, "/proc/self/mountinfo", &outside) < 0)
         return -1;
-    *list = (struct tmpfs_list){.fds = xcalloc(inside.count + 1, sizeof(int))};
-    for (size_t i = 0; i < inside.count; i++) {
-        const struct mount_entry *mount = &inside.entries[i];
-        if (strcmp(mount->type, "tmpfs") != 0 || has_device(inside.entries, i, mount->device) ||
-            has_device(outside.entries, outside.count, mount->device))
+    for (size_t i = 0; i < outside.count; i++)
+        is_new_tmpfs(list, &outside.entries[i]);
+    return add_tmpfs_of(proc, 1, list);
+}
+
+static ino_t mount_namespace_of(int proc, pid_t pid)
+{
+    AUTO_FREE char *path = xasprintf("%d/ns/mnt", pid);
+    struct stat info;
+    return fstatat(proc, path, &info, 0) < 0 ? 0 : info.st_ino;
+}
+
+uint64_t tmpfs_nested_bytes(int proc, const struct proc_table *table, const struct tmpfs_list *list)
+{
+    if (list->seen_count == 0)
+        return 0;
+    struct tmpfs_list nested = {.seen = xcalloc(list->seen_count, sizeof(dev_t)),
+                                .seen_count = list->seen_count};
+    memcpy(nested.seen, list->seen, list->seen_count * sizeof(dev_t));
+    ino_t outer = mount_namespace_of(proc, 1), last = outer;
+    /* A sandbox can have any number of mounts, and must not hold the supervisor up with them. */
+    double enough = thread_cpu_seconds() + NESTED_SECONDS;
+    for (size_t i = 0; i < table->count && nested.count < MAX_TMPFS; i++) {
+        ino_t namespace = mount_namespace_of(proc, table->entries[i].pid);
+        if (namespace == 0 || namespace == outer || namespace == last)
             continue;
-        /* O_PATH opens nothing, and the device shows whether the path led to that mount. */
-        AUTO_CLOSE int fd =
-            open_resolved(root, mount->point, O_PATH, 0, RESOLVE_IN_ROOT | RESOLVE_NO_SYMLINKS);
-        struct stat info;
-        if (fd >= 0 && fstat(fd, &info) == 0 && info.st_dev == mount->device)
-            list->fds[list->count++] = take_fd(&fd);
+        last = namespace;
+        add_tmpfs_of(proc, table->entries[i].pid, &nested);
+        if (thread_cpu_seconds() > enough)
+            break;
     }
-    return 0;
+    uint64_t bytes = tmpfs_list_bytes(&nested);
+    tmpfs_list_close(&nested);
+    return bytes;
 }
 
 uint64_t tmpfs_list_bytes(const struct tmpfs_list *list)
@@ -128,5 +178,6 @@ void tmpfs_list_close(struct tmpfs_list *list)
     for (size_t i = 0; i < list->count; i++)
         close_fd(&list->fds[i]);
     free(list->fds);
+    free(list->seen);
     *list = (struct tmpfs_list){0};
 }

@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/param.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -58,7 +59,19 @@ static int choose_affinity(struct resources *resources, struct error *error)
     if (sched_getaffinity(0, sizeof(allowed), &allowed) < 0)
         return fail_errno(error, "cannot enforce --cpus: cannot list this machine's CPUs");
     resources->commands.has_affinity = true;
-    return cpus_choose(resources->limits.cpus, &allowed, &resources->commands.affinity, error);
+    if (cpus_choose(resources->limits.cpus, &allowed, &resources->commands.affinity, error) < 0)
+        return -1;
+    /* The kernel refuses an empty set. An outer hutch that holds --cpus by affinity only pretends.
+     */
+    cpu_set_t none;
+    CPU_ZERO(&none);
+    if (!CPU_EQUAL(&allowed, &resources->commands.affinity) &&
+        sched_setaffinity(0, sizeof(none), &none) == 0)
+        return fail(
+            error,
+            "cannot enforce --cpus: the outer sandbox has fixed its %d CPUs; leave the limit to it",
+            CPU_COUNT(&allowed));
+    return 0;
 }
 
 /* Lists the job as its cgroup's, or else as done `otherwise`, with that gap. */
@@ -124,8 +137,9 @@ static int set_up(struct resources *resources, const struct resources_options *o
     /* The disk scanner joins the sandbox's user namespace, where it counts as one of root's. */
     bool scanner_counts = limits->disk && options->root_uid == geteuid();
     /* Outside a user namespace, RLIMIT_NPROC counts all of the caller's processes. */
-    if (watched_pids && !options->is_confined)
-        resources->commands.max_processes = watched_pids + scanner_counts;
+    struct rlimit own; /* an outer sandbox's lower limit stays */
+    if (watched_pids && !options->is_confined && getrlimit(RLIMIT_NPROC, &own) == 0)
+        resources->commands.max_processes = MIN(watched_pids + scanner_counts, own.rlim_max);
     resources->accounting = (struct accounting){.limits = limits, .reporter = &resources->reporter};
     resources->watchdog = (struct watchdog){.memory_limit = doing[JOB_MEMORY] ? 0 : limits->memory,
                                             .pids_limit = watched_pids,

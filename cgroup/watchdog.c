@@ -133,7 +133,10 @@ static void judge_memory(struct watchdog *watchdog)
     struct memory_use sum = {0};
     for (size_t i = 0; i < watchdog->table.count; i++)
         memory_add(&sum, watchdog->uses[i]);
-    uint64_t tmpfs_bytes = tmpfs_list_bytes(&watchdog->tmpfs);
+    double cost_before = thread_cpu_seconds();
+    uint64_t nested_bytes = tmpfs_nested_bytes(watchdog->proc, &watchdog->table, &watchdog->tmpfs);
+    watchdog->cost += thread_cpu_seconds() - cost_before;
+    uint64_t tmpfs_bytes = tmpfs_list_bytes(&watchdog->tmpfs) + nested_bytes;
     uint64_t total = memory_total(sum, tmpfs_bytes);
     uint64_t next_ceiling = MAX(watchdog->memory_limit, tmpfs_bytes + SHELL_ROOM);
     uint64_t ceiling = watchdog->memory_ceiling = MIN(watchdog->memory_ceiling, next_ceiling);
@@ -149,7 +152,8 @@ static void judge_memory(struct watchdog *watchdog)
         uint64_t kills = shed_memory(watchdog, total - ceiling);
         watchdog->oom_kills += kills;
         /* The killed may have written more since the sum was taken. */
-        next_ceiling = MAX(next_ceiling, tmpfs_list_bytes(&watchdog->tmpfs) + SHELL_ROOM);
+        next_ceiling =
+            MAX(next_ceiling, tmpfs_list_bytes(&watchdog->tmpfs) + nested_bytes + SHELL_ROOM);
         watchdog->memory_ceiling = next_ceiling;
         if (kills > 0 || next_ceiling > ceiling)
             report_limit(

@@ -2,6 +2,7 @@
  *
  * Whoever adds a use of a layer holds a shared lock on STORE_IMAGES; whoever decides that a layer
  * has no use holds it exclusively. */
+#include "rootfs/nested.h"
 #include "rootfs/store.h"
 
 #include <errno.h>
@@ -14,6 +15,7 @@
 #include <unistd.h>
 
 #define RECORD_SUFFIX ".json"
+#define OUTER_IMAGES NESTED_PREFIX "/" STORE_IMAGES
 /* Stands for "/" in a record's file name; no image's name has it. */
 #define SLASH_IN_FILE '+'
 
@@ -24,7 +26,7 @@ static char *replace_all(char *text, char from, char to)
     return text;
 }
 
-static char *record_file(const char *name)
+char *image_record_file(const char *name)
 {
     return replace_all(xasprintf("%s" RECORD_SUFFIX, name), '/', SLASH_IN_FILE);
 }
@@ -40,6 +42,19 @@ static int list_folder(const struct store *store, const char *path, struct strin
     return 0;
 }
 
+bool hutch_is_nested(void)
+{
+    AUTO_FREE char *prefix = installed_path("");
+    return strcmp(prefix, NESTED_PREFIX "/") == 0;
+}
+
+char *layer_path(const struct store *store, const char *layer)
+{
+    AUTO_FREE char *path = xasprintf(STORE_LAYERS "/%s", layer);
+    bool is_outer = faccessat(store->fd, path, F_OK, 0) < 0 && hutch_is_nested();
+    return xasprintf("%s/%s", is_outer ? NESTED_PREFIX : store->path, path);
+}
+
 int images_hold(const struct store *store, struct error *error)
 {
     return store_lock(store, STORE_IMAGES, LOCK_SH, error);
@@ -48,14 +63,18 @@ int images_hold(const struct store *store, struct error *error)
 int images_list(const struct store *store, struct strings *names, struct error *error)
 {
     AUTO_STRINGS struct strings files = {0};
-    if (list_folder(store, STORE_IMAGES, &files, error) < 0)
+    if (list_folder(store, STORE_IMAGES, &files, error) < 0 ||
+        (hutch_is_nested() && list_folder(store, OUTER_IMAGES, &files, error) < 0))
         return -1;
+    strings_sort(&files);
     for (size_t i = 0; i < files.count; i++) {
         char *suffix = strrchr(files.items[i], '.');
         if (!suffix || strcmp(suffix, RECORD_SUFFIX) != 0)
             continue;
         *suffix = '\0';
-        strings_add(names, replace_all(files.items[i], SLASH_IN_FILE, '/'));
+        const char *name = replace_all(files.items[i], SLASH_IN_FILE, '/');
+        if (names->count == 0 || strcmp(name, names->items[names->count - 1]) != 0)
+            strings_add(names, name);
     }
     strings_sort(names);
     return 0;
@@ -89,9 +108,12 @@ cJSON *image_read_record(const struct store *store, const char *name, struct err
 {
     if (check_name("image", name, IMAGE_NAME_EXTRAS, error) < 0)
         return NULL;
-    AUTO_FREE char *file = record_file(name);
+    AUTO_FREE char *file = image_record_file(name);
     AUTO_FREE char *path = xasprintf(STORE_IMAGES "/%s", file);
+    AUTO_FREE char *outer = xasprintf(OUTER_IMAGES "/%s", file);
     cJSON *record = json_read_file(store->fd, path, error);
+    if (!record && error->code == ENOENT && hutch_is_nested())
+        record = json_read_file(AT_FDCWD, outer, error);
     if (!record && error->code == ENOENT)
         explain_missing(store, name, error);
     else if (!record)
@@ -106,8 +128,12 @@ int image_find(const struct store *store, const char *name, struct image *image,
     if (strcmp(name, IMAGE_HOST) == 0)
         return 0;
     AUTO_JSON cJSON *record = image_read_record(store, name, error);
-    if (!record)
-        return -1;
+    return record ? image_from_record(record, name, image, error) : -1;
+}
+
+int image_from_record(const cJSON *record, const char *name, struct image *image,
+                      struct error *error)
+{
     json_strings(record, "layers", &image->layers);
     /* Layers' names go into paths and mount options. */
     bool sound = image->layers.count > 0;
@@ -138,7 +164,7 @@ int image_publish(const struct store *store, const char *name, const struct work
     cJSON_AddItemToArray(cJSON_AddArrayToObject(record, "layers"), cJSON_CreateString(work->name));
 
     /* Written in the work folder, so that a crash leaves nothing that a sweep would miss. */
-    AUTO_FREE char *file = record_file(name);
+    AUTO_FREE char *file = image_record_file(name);
     if (json_write_file(work->fd, file, record, true, error) < 0)
         return -1;
     if (renameat(work->fd, file, images, file) < 0 || fsync(images) < 0)
@@ -298,8 +324,11 @@ int image_remove(const struct store *store, const char *name, struct error *erro
     image_free(&image);
     if (in_use)
         return -1;
-    AUTO_FREE char *file = record_file(name);
+    AUTO_FREE char *file = image_record_file(name);
     AUTO_FREE char *path = xasprintf(STORE_IMAGES "/%s", file);
+    if (faccessat(store->fd, path, F_OK, 0) < 0 && hutch_is_nested())
+        return fail_as(error, "permission_denied",
+                       "the image '%s' belongs to the outer hutch; remove it there", name);
     /* Not unlinked: after a crash here, the abandoned record makes a sweep collect the layers. */
     if (work_abandon(store, store->fd, path) < 0 || fsync(images) < 0)
         return fail_errno(error, "cannot remove the image '%s'", name);

@@ -52,15 +52,25 @@ int detach_extras(const struct mount_plan *plan, int *trees, struct error *error
             return fail(error, "%s is not a device; use -v for files and folders",
                         spec->devices[i].source);
     }
-    return 0;
+    return detach_nested(plan, trees + spec->volume_count + spec->device_count, error);
 }
+
+struct extra {
+    const char *target;
+    int tree; /* -1 for a tmpfs, and for NESTED_PREFIX */
+    const struct tmpfs *tmpfs;
+    bool is_volume;
+    size_t index;
+};
 
 /* A link in the image can lead a harmless-looking target to the root or into /proc, where a mount
  * would forge what init and the supervisor rely on. */
-static int check_target(int root, const char *path, int tree, struct error *error)
+static int check_target(const struct mount_plan *plan, const int *trees, int root,
+                        const struct extra *extra, struct error *error)
 {
+    const char *path = extra->target;
     struct stat source = {.st_mode = S_IFDIR};
-    if (tree >= 0 && fstat(tree, &source) < 0)
+    if (extra->tree >= 0 && fstat(extra->tree, &source) < 0)
         return fail_errno(error, "cannot mount at %s", path);
     AUTO_CLOSE int target = open_target(root, path, S_ISDIR(source.st_mode), error);
     if (target < 0)
@@ -76,7 +86,9 @@ static int check_target(int root, const char *path, int tree, struct error *erro
                     "cannot mount at %s: it leads to /, /proc or /dev/pts; choose another "
                     "path",
                     path);
-    return 0;
+    bool is_writable = extra->is_volume && plan->spec->volumes[extra->index].mode == VOLUME_RW;
+    return plan->spec->nested && !is_writable ? check_mount_stays(plan, trees, target, path, error)
+                                              : 0;
 }
 
 static int mount_volume(const struct mount_plan *plan, size_t index, int tree, int folder, int root,
@@ -115,14 +127,6 @@ static int mount_tmpfs(const struct tmpfs *tmpfs, int root, struct error *error)
     return mount_new(root, tmpfs->target, "tmpfs", flags, options.data, error);
 }
 
-struct extra {
-    const char *target;
-    int tree; /* -1 for a tmpfs */
-    const struct tmpfs *tmpfs;
-    bool is_volume;
-    size_t index;
-};
-
 static int compare_targets(const void *left, const void *right)
 {
     return strcmp(((const struct extra *)left)->target, ((const struct extra *)right)->target);
@@ -133,7 +137,7 @@ int mount_extras(const struct mount_plan *plan, const int *trees, int folder, in
 {
     const struct mounts_spec *spec = plan->spec;
     AUTO_FREE struct extra *extras =
-        xcalloc(spec->volume_count + spec->device_count + spec->tmpfs_count + 1, sizeof(*extras));
+        xcalloc(spec->volume_count + spec->device_count + spec->tmpfs_count + 2, sizeof(*extras));
     size_t count = 0;
     for (size_t i = 0; i < spec->volume_count; i++)
         extras[count++] = (struct extra){spec->volumes[i].target, trees[i], NULL, true, i};
@@ -141,6 +145,8 @@ int mount_extras(const struct mount_plan *plan, const int *trees, int folder, in
         extras[count++] = (struct extra){spec->devices[i].target, trees[spec->volume_count + i]};
     for (size_t i = 0; i < spec->tmpfs_count; i++)
         extras[count++] = (struct extra){spec->tmpfs[i].target, -1, &spec->tmpfs[i]};
+    if (spec->nested)
+        extras[count++] = (struct extra){NESTED_PREFIX, -1};
 
     /* Too many programs need /tmp for it to be read-only with the rest. */
     bool has_tmp = false;
@@ -154,11 +160,14 @@ int mount_extras(const struct mount_plan *plan, const int *trees, int folder, in
     /* A parent sorts before what is mounted inside it. */
     qsort(extras, count, sizeof(*extras), compare_targets);
     for (const struct extra *extra = extras; extra < extras + count; extra++) {
-        int result = check_target(root, extra->target, extra->tree, error);
+        int result = check_target(plan, trees, root, extra, error);
         if (result == 0 && extra->is_volume)
             result = mount_volume(plan, extra->index, extra->tree, folder, root, error);
         else if (result == 0 && extra->tmpfs)
             result = mount_tmpfs(extra->tmpfs, root, error);
+        else if (result == 0 && extra->tree < 0)
+            result = mount_nested(plan, trees + spec->volume_count + spec->device_count, folder,
+                                  root, error);
         else if (result == 0)
             result = attach_tree(extra->tree, root, extra->target, error);
         if (result < 0)

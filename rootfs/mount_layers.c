@@ -132,6 +132,8 @@ int mounts_detach(struct mount_plan *plan, struct error *error)
     const struct store *store = plan->store;
     guards_find(plan);
     plan->flat = needs_flat_copies(plan);
+    if (plan->spec->nested && nested_plan(plan, error) < 0)
+        return -1;
     for (size_t i = 0; i < plan->spec->volume_count; i++) {
         const struct volume *volume = &plan->spec->volumes[i];
         if (path_within(volume->source, store->path))
@@ -155,6 +157,8 @@ void mounts_release(struct mount_plan *plan)
         close_fd(&plan->idmapped[--plan->idmapped_count]);
     strings_free(&plan->pinned);
     strings_free(&plan->own_files);
+    strings_free(&plan->nested_mounts);
+    strings_free(&plan->nested_files);
 }
 
 static int idmap_volumes(const struct mount_plan *plan, pid_t pid, struct error *error)
@@ -190,6 +194,10 @@ int mounts_prepare(const struct mount_plan *plan, int folder, pid_t pid, struct 
         return -1;
     if (plan->layers->count == 0 && make_layer(ids, folder, SANDBOX_HOST_LAYER, &top, error) < 0)
         return -1;
+    /* Whichever user runs hutch first makes the store in it. */
+    if (plan->spec->nested &&
+        make_layer(ids, folder, SANDBOX_NESTED, &(struct stat){.st_mode = 01777}, error) < 0)
+        return -1;
 
     bool copies_much = plan->layers->count > 0;
     for (size_t i = 0; i < plan->spec->volume_count; i++) {
@@ -214,6 +222,8 @@ int mounts_prepare(const struct mount_plan *plan, int folder, pid_t pid, struct 
 void mounts_writable_layers(const struct mounts_spec *spec, struct strings *names)
 {
     strings_add(names, SANDBOX_UPPER);
+    if (spec->nested)
+        strings_add(names, SANDBOX_NESTED);
     for (size_t i = 0; i < spec->volume_count; i++)
         if (spec->volumes[i].mode == VOLUME_OVERLAY)
             strings_take(names, xasprintf(SANDBOX_VOLUME_UPPER, i));

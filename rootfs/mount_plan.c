@@ -53,6 +53,8 @@ static struct mount_plan *carry_plan(struct codec *codec, const struct mount_pla
     carry_items(codec, layers);
     carry_items(codec, &plan->pinned);
     carry_items(codec, &plan->own_files);
+    carry_items(codec, &plan->nested_mounts);
+    carry_items(codec, &plan->nested_files);
 
     struct mounts_spec *spec = carry(codec, plan->spec, sizeof(*spec));
     plan->spec = spec;

@@ -62,10 +62,21 @@ int mount_sys(const struct mount_plan *plan, int root, struct error *error);
 /* ---- mount_extras.c: the volumes, tmpfs and devices that the user asked for ---- */
 
 int detach_volume(const struct mount_plan *plan, const struct volume *volume, struct error *error);
-/* `trees` gets a detached mount for each volume, then for each device. */
+/* `trees` gets a detached mount for each volume, then each device, then each nested mount. */
 int detach_extras(const struct mount_plan *plan, int *trees, struct error *error);
 int mount_extras(const struct mount_plan *plan, const int *trees, int folder, int root,
                  struct error *error);
+
+/* ---- nested_plan.c and mount_nested.c: hutch inside ---- */
+
+/* After guards_find. */
+int nested_plan(struct mount_plan *plan, struct error *error);
+int detach_nested(const struct mount_plan *plan, int *trees, struct error *error);
+int mount_nested(const struct mount_plan *plan, const int *trees, int folder, int root,
+                 struct error *error);
+/* Refuses a target in a writable volume. `volumes` are their mounts. */
+int check_mount_stays(const struct mount_plan *plan, const int *volumes, int target,
+                      const char *path, struct error *error);
 
 /* ---- mount_guard.c ---- */
 

@@ -27,7 +27,9 @@ static int open_layers(const struct mount_plan *plan, int folder, int *lowers, s
         lowers[count++] = open_folder(folder, SANDBOX_HOST_LAYER, error);
     for (size_t i = plan->layers->count; i-- > 0;) {
         AUTO_FREE char *path = xasprintf(STORE_LAYERS "/%s", plan->layers->items[i]);
-        lowers[count++] = open_folder(store, path, error);
+        AUTO_FREE char *outer = xasprintf(NESTED_PREFIX "/%s", path);
+        int own = open_folder(store, path, error);
+        lowers[count++] = own >= 0 ? own : open(outer, O_PATH | O_DIRECTORY | O_CLOEXEC);
     }
     for (int i = 0; i < count; i++)
         if (lowers[i] < 0)
@@ -71,7 +73,8 @@ int mounts_build(const struct mount_plan *plan,
     const struct mounts_spec *spec = plan->spec;
     bool is_host_image = plan->layers->count == 0;
     AUTO_FREE int *lowers = xcalloc(plan->layers->count + 2, sizeof(int));
-    AUTO_FREE int *trees = xcalloc(spec->volume_count + spec->device_count, sizeof(int));
+    AUTO_FREE int *trees = xcalloc(
+        spec->volume_count + spec->device_count + plan->nested_mounts.count / 2, sizeof(int));
     struct host_files host = {0};
 
     /* Mounts that the host makes later must not appear inside. */

@@ -1,6 +1,7 @@
 /* What a sandbox sees on disk. */
 #pragma once
 
+#include "rootfs/nested.h"
 #include "rootfs/store.h"
 
 #define MAX_VOLUMES 128
@@ -10,6 +11,8 @@
 #define SANDBOX_VOLUME_UPPER "upper-%zu"
 /* In the same folder: the only layer of the image "host". */
 #define SANDBOX_HOST_LAYER "host"
+/* In the same folder: the volume for the store of a hutch inside. */
+#define SANDBOX_NESTED "nested"
 /* In the store: mount points and small files, laid over every image. */
 #define STORE_SKELETON "skeleton-1"
 
@@ -49,6 +52,7 @@ struct mounts_spec {
     size_t device_count;
     uint64_t shm_size;
     bool read_only;
+    bool nested; /* provide hutch and the images */
 };
 
 /* Everything that one start's mounts are made from. */
@@ -73,6 +77,8 @@ struct mount_plan {
     /* Host paths that a writable volume must not rename, and those of them that it must not write.
      * Both are empty if there is no such volume. */
     struct strings pinned, own_files;
+    /* For a sandbox that may nest. In pairs: a path inside, then its source, or its text. */
+    struct strings nested_mounts, nested_files;
 };
 
 /* The steps of a start, in order. All but unpacking and building run in the supervisor. */
@@ -99,6 +105,8 @@ void guards_find(struct mount_plan *plan);
 /* The machine's files and folders that the image "host" shows. */
 void host_image_paths(struct strings *found);
 
+/* After the user's own variables, as it adds to PATH. */
+void mounts_add_environment(const struct mounts_spec *spec, struct strings *env);
 /* The names of the writable layers in the sandbox's folder. */
 void mounts_writable_layers(const struct mounts_spec *spec, struct strings *names);
 

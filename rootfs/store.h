@@ -126,6 +126,16 @@ int images_hold(const struct store *store, struct error *error);
 /* A missing image is an error of kind "not_found" that names the fix. */
 int image_find(const struct store *store, const char *name, struct image *image,
                struct error *error);
+/* The same, for a record that was read already. */
+int image_from_record(const cJSON *record, const char *name, struct image *image,
+                      struct error *error);
+/* The name of an image's record in STORE_IMAGES. */
+char *image_record_file(const char *name);
+/* Where a layer is: in the store, or among those that an outer hutch provides. */
+char *layer_path(const struct store *store, const char *layer);
+/* Whether this program is the one that an outer hutch provides. Its store then also shows the outer
+ * images, but for names that it has itself. */
+bool hutch_is_nested(void);
 void image_free(struct image *image);
 /* Runs hutch-image to make IMAGE_DEFAULT unless it exists by then. Progress goes to stderr. */
 int image_bootstrap_default(const struct store *store, struct error *error);

@@ -106,6 +106,12 @@ def overfill(mebibytes):
     return hold(mebibytes, then=f"sleep {PATIENCE}")
 
 
+def overwrite(path, mebibytes):
+    """A command that writes that much at once, and waits with its file open to be killed."""
+    script = f'open F, ">", shift or die; syswrite F, "a" x (1 << 20) for 1 .. {mebibytes}'
+    return f"perl -e '{script}; sleep {PATIENCE}' {path}"
+
+
 def fork(count, then=""):
     """A command that tries to have `count` children at once, and prints how many it got."""
     return (
