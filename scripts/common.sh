@@ -12,6 +12,7 @@ test_packages=(
     libcmocka-dev python3-pytest python3-pytest-xdist python3-yaml
     bsdutils busybox-static bzip2 gdb git iputils-ping nodejs procps runc strace tmux vim-tiny
     xz-utils zstd
+    curl iproute2 postgresql python3-django python3-psycopg2 python3-websockets
 )
 sanitizer_packages=(clang libclang-rt-dev)
 lint_packages=(clang-tidy git libcmocka-dev python3-venv shellcheck)
