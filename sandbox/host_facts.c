@@ -20,9 +20,22 @@ static bool file_says(const char *path, const char *line)
     return read_line_file(AT_FDCWD, path, text, sizeof(text)) > 0 && strcmp(text, line) == 0;
 }
 
+/* In a confined sandbox, init is not process 1. */
+static bool descends_from_init(void)
+{
+    AUTO_CLOSE int proc = open("/proc", O_PATH | O_DIRECTORY | O_CLOEXEC);
+    struct proc_entry entry = {.parent = getppid()};
+    do {
+        AUTO_FREE char *name = xasprintf("/proc/%d/comm", entry.parent);
+        if (file_says(name, "hutch-init\n"))
+            return true;
+    } while (proc_read_entry(proc, entry.parent, &entry) == 0);
+    return false;
+}
+
 static enum outer find_outer(void)
 {
-    if (file_says("/proc/1/comm", "hutch-init\n"))
+    if (descends_from_init())
         return OUTER_HUTCH;
     if (getenv("KUBERNETES_SERVICE_HOST"))
         return OUTER_POD;

@@ -35,6 +35,18 @@ static void refer_to_setup(struct finding *finding, const char *afterwards)
     finding->setup_helps = true;
 }
 
+static bool check_confined(struct findings *findings)
+{
+    struct error error;
+    if (confine_check(&error) < 0) {
+        add_error(findings, "confined", VERDICT_LIMITED, &error);
+        return false;
+    }
+    findings_add(findings, "confined", VERDICT_OK, "possible, with Landlock ABI %d",
+                 landlock_abi());
+    return true;
+}
+
 /* ---- The store ---- */
 
 /* Where the store is, or would be made. */
@@ -127,6 +139,9 @@ static void check_ids(const struct id_map *recorded, bool can_try, struct findin
         add_error(findings, "ids", VERDICT_BLOCKED, &error);
     else if (map.mode == IDS_SINGLE)
         report_single_id(recorded != NULL, findings);
+    else if (map.mode == IDS_SAME_ROOT)
+        findings_add(findings, "ids", can_try ? VERDICT_OK : VERDICT_UNKNOWN,
+                     "same-root: users inside keep their ids, root too");
     else
         findings_add(findings, "ids", can_try ? VERDICT_OK : VERDICT_UNKNOWN,
                      "%s: users inside are ids from %u%s", id_mode_name(map.mode), map.other_uids,
@@ -135,7 +150,7 @@ static void check_ids(const struct id_map *recorded, bool can_try, struct findin
 
 /* ---- Limits and the network ---- */
 
-static void advise_on_limits(struct finding *finding, const struct error *cause)
+static void advise_on_limits(struct finding *finding, const struct error *cause, enum outer outer)
 {
     if (strcmp(cause->kind, SCOPE_NOT_DELEGATED) == 0 && geteuid() != 0)
         refer_to_setup(finding, ", then systemctl --user daemon-reexec");
@@ -144,11 +159,13 @@ static void advise_on_limits(struct finding *finding, const struct error *cause)
     else if (strcmp(cause->kind, SCOPE_WOULD_ESCAPE) == 0)
         finding->fix =
             xstrdup("give that unit Delegate=yes, and --cgroup-parent an empty cgroup in it");
+    else if (outer != OUTER_NONE)
+        finding->fix = xstrdup("put hard limits on the outer container or sandbox");
     else
         finding->fix = xstrdup("give --cgroup-parent an empty cgroup that is delegated to you");
 }
 
-static void check_limits(struct findings *findings)
+static void check_limits(const struct host_facts *facts, struct findings *findings)
 {
     static const struct {
         const char *controller, *flag;
@@ -172,7 +189,7 @@ static void check_limits(struct findings *findings)
     else
         advise_on_limits(findings_add(findings, "limits", VERDICT_LIMITED,
                                       "no hard limit for %s: %s", soft.data, cause.text),
-                         &cause);
+                         &cause, facts->outer);
 }
 
 static void check_tun(const struct host_facts *facts, struct findings *findings)
@@ -195,12 +212,9 @@ static void check_tun(const struct host_facts *facts, struct findings *findings)
     finding->fix = xasprintf("%s; or use --allow-host, which needs no device", fix);
 }
 
-const char *host_survey(const struct host_facts *facts, struct findings *findings)
+static void check_store_and_ids(const struct host_facts *facts, bool can_map,
+                                struct findings *findings)
 {
-    struct host_trial trial;
-    host_try(&trial);
-    host_diagnose(facts, &trial, findings);
-
     __attribute__((cleanup(store_close))) struct store store;
     struct error error;
     int stores = store_peek(&store, &error);
@@ -208,9 +222,33 @@ const char *host_survey(const struct host_facts *facts, struct findings *finding
         add_error(findings, "store", VERDICT_BLOCKED, &error);
     else
         check_store_folder(facts, store.location, stores > 0, findings);
-    check_ids(stores > 0 ? &store.ids : NULL, trial.outcome[STEP_ID_MAP] == 0, findings);
-    check_limits(findings);
+    check_ids(stores > 0 ? &store.ids : NULL, can_map, findings);
+}
+
+static bool has_blocker(const struct findings *findings, size_t from)
+{
+    for (size_t i = from; i < findings->count; i++)
+        if (findings->items[i].verdict == VERDICT_BLOCKED)
+            return true;
+    return false;
+}
+
+const char *host_survey(const struct host_facts *facts, struct findings *findings)
+{
+    struct host_trial trial;
+    host_try(&trial);
+    host_diagnose(facts, &trial, findings);
+    bool host_forbids = has_blocker(findings, 0);
+    bool can_confine = check_confined(findings);
+    size_t first_of_store = findings->count;
+    check_store_and_ids(facts, !host_forbids, findings);
+    check_limits(facts, findings);
     check_tun(facts, findings);
 
-    return host_refusal(findings, &error) == 0 ? "full" : NULL;
+    /* A start falls back where the host forbids a step, and never over a store's own fault. */
+    if (has_blocker(findings, first_of_store))
+        return NULL;
+    if (!host_forbids)
+        return "full";
+    return can_confine ? "confined" : NULL;
 }

@@ -136,7 +136,10 @@ def test_a_chroot_is_named(fresh):
 def test_a_default_container_gets_all_its_flags_at_once(container):  # noqa: F811
     docker = container()
     report = doctor(docker)
-    assert report.blocked == ["seccomp", "proc"]
+    assert (report.level, report.blocked) == ("confined", ["seccomp", "proc"])
+    assert docker.start().info["level"] == "confined"
+    refusal = docker("run", "--level", "full", "true", status=125).stderr
+    assert refusal.endswith(f"{SECCOMP} {UNMASK}; see `hutch doctor`\n")
     assert report.json["outer_flags"] == f"{SECCOMP} {UNMASK}"
     assert "overlayfs" in report.checks["store"]["detail"]
     assert "--device /dev/net/tun" in report.checks["tun"]["fix"]
@@ -165,18 +168,50 @@ def test_doctor_and_a_start_agree_in_a_container(container, options, blocked):  
     docker("run", "--level", "full", "--image", "host", "true", status=status)
 
 
-@pytest.mark.parametrize("call", ["setns", "pivot_root"])
-def test_a_filter_that_kills_is_survived_and_named(program, container, call):  # noqa: F811
+@pytest.fixture
+def filtered(program, container):  # noqa: F811
+    """Starts a container that allows all but some calls."""
     docker = Container(program, uid=USER, profile=None, unmask=("/proc", "/sys"), volume=True)
-    docker.config["linux"]["seccomp"] = {
-        "defaultAction": "SCMP_ACT_ALLOW",
-        "syscalls": [{"names": [call], "action": "SCMP_ACT_KILL_PROCESS"}],
-    }
-    try:
+
+    def boot(action, *calls):
+        rule = {"names": calls, "action": action}
+        docker.config["linux"]["seccomp"] = {"defaultAction": "SCMP_ACT_ALLOW", "syscalls": [rule]}
         docker.boot()
-        assert doctor(docker).blocked == ["seccomp"]
-    finally:
-        docker.clean_up()
+        return docker
+
+    yield boot
+    docker.clean_up()
+
+
+@pytest.mark.parametrize("call", ["setns", "pivot_root"])
+def test_a_filter_that_kills_is_survived_and_named(filtered, call):
+    assert doctor(filtered("SCMP_ACT_KILL_PROCESS", call)).blocked == ["seccomp"]
+
+
+def test_a_host_with_neither_mounts_nor_landlock_has_no_level(filtered):
+    docker = filtered("SCMP_ACT_ERRNO", "mount", "landlock_create_ruleset")
+    report = doctor(docker)
+    assert (report.level, report.blocked) == (None, ["seccomp"])
+    assert "no Landlock" in report.checks["confined"]["detail"]
+    assert "hutch doctor" in docker("run", "--image", "host", "true", status=125).stderr
+
+
+def test_inside_hutch_the_fix_is_the_nested_policy(fresh):
+    prefix = fresh.program.parent.parent
+    inside = ["run", "--image", "host", "-v", f"{prefix}:/outer:ro"]
+    ask = ["/outer/bin/hutch", "doctor", "--json"]
+    assert Report(fresh(*inside, *ask, status=None)).json["outer_flags"] == "--policy nested"
+    confined = fresh(
+        "run",
+        "--level",
+        "confined",
+        "-v",
+        f"{prefix}:{prefix}:ro",
+        fresh.program,
+        *ask[1:],
+        status=1,
+    )
+    assert Report(confined).json["outer_flags"] == "--policy nested"
 
 
 def test_setup_needs_root_and_a_user_other_than_root(fresh, root):
