@@ -113,7 +113,7 @@ int resources_watch(struct resources *resources, int init_pidfd, int proc, struc
 const struct enforcement *resources_enforcement(const struct resources *resources, size_t *count);
 int resources_usage(struct resources *resources, struct usage *usage, struct error *error);
 /* How many processes were killed for memory so far. Fresh, so that a command that has just died is
- * counted; and cheap, as it is asked around every command. */
+ * counted; and cheap, as it is asked around every command. Any limit's hit is reported by then. */
 uint64_t resources_oom_kills(struct resources *resources);
 /* Both return once every command has stopped or may run again. Init always runs. */
 int resources_pause(struct resources *resources, struct error *error);

@@ -27,7 +27,6 @@
 
 struct disk_report {
     int failure; /* an errno, from a scanner that cannot start */
-    unsigned kills;
     uint64_t bytes;
 };
 
@@ -96,10 +95,11 @@ static void wait_for_next_scan(const struct scanner *scanner)
 static void strike(struct scanner *scanner, const struct write_counts *now)
 {
     struct disk_report report = {.bytes = scanner->bytes};
-    report.kills = disk_stop_writers(scanner->disk, &scanner->counts, now, ++scanner->strikes);
+    /* First, so that it is there for whoever learns that a writer has died. */
     write_all(scanner->reports, &report, sizeof(report));
+    unsigned kills = disk_stop_writers(scanner->disk, &scanner->counts, now, ++scanner->strikes);
     /* What the killed wrote during the scan must not count as growing again. */
-    if (report.kills > 0) {
+    if (kills > 0) {
         tick(scanner);
         scan(scanner);
     }
@@ -195,9 +195,15 @@ static void on_report(void *owner, uint32_t events)
         return;
     }
     report_limit(disk->reporter, "disk",
-                 "%s written (the limit is %s): killed %u process%s; delete files to write more",
-                 format_size(report.bytes).text, format_size(disk->limit).text, report.kills,
-                 report.kills == 1 ? "" : "es");
+                 "%s written (the limit is %s): killed the writers; delete files to write more",
+                 format_size(report.bytes).text, format_size(disk->limit).text);
+}
+
+void disk_watch_refresh(struct disk_watch *disk)
+{
+    while (watch_is_open(&disk->reports) &&
+           poll(&(struct pollfd){disk->reports.fd, POLLIN}, 1, 0) > 0)
+        on_report(disk, 0);
 }
 
 int disk_watch_start(struct disk_watch *disk, struct error *error)

@@ -228,6 +228,8 @@ struct disk_watch {
 };
 
 int disk_watch_start(struct disk_watch *disk, struct error *error);
+/* Takes the reports that are waiting. */
+void disk_watch_refresh(struct disk_watch *disk);
 void disk_watch_stop(struct disk_watch *disk);
 
 /* Bytes on disk beneath `name`, at any depth. A file with many names counts once. */

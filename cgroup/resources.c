@@ -248,6 +248,7 @@ int resources_usage(struct resources *resources, struct usage *usage, struct err
 uint64_t resources_oom_kills(struct resources *resources)
 {
     accounting_refresh(&resources->accounting);
+    disk_watch_refresh(&resources->disk);
     return resources->accounting.oom_kills.seen + resources->watchdog.oom_kills;
 }
 
