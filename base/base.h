@@ -161,7 +161,8 @@ uint64_t random_number(void);
 
 /* ---- program.c ---- */
 
-/* The path of a program in the system's own folders, whatever PATH says; or NULL. */
+/* The path of a program in the system's own folders, whatever PATH says; or NULL. An absolute
+ * path stands for itself. */
 char *find_system_program(const char *name);
 /* Runs one with no environment and no input, and waits. What it prints goes to `output`, which may
  * be NULL, and into the error if its status is not 0. */

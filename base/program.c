@@ -8,6 +8,8 @@
 
 char *find_system_program(const char *name)
 {
+    if (*name == '/')
+        return access(name, X_OK) == 0 ? xstrdup(name) : NULL;
     static const char *const folders[] = {"/usr/bin",  "/bin",  "/usr/local/bin",
                                           "/usr/sbin", "/sbin", "/run/wrappers/bin"};
     for (size_t i = 0; i < COUNT(folders); i++) {

@@ -27,3 +27,4 @@ target_link_libraries(policies PUBLIC policies_enter policies_assembler base_jso
 
 hutch_data_file(default.json share/hutch/policies)
 hutch_data_file(ci.json share/hutch/policies)
+hutch_data_file(nested.json share/hutch/policies)

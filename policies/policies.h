@@ -16,6 +16,7 @@ struct ulimit {
 struct lockdown_spec {
     uint64_t capabilities; /* bit N is capability N */
     bool no_new_privileges;
+    bool nesting;                /* may commands make namespaces, and mount in those? */
     bool setuid_files;           /* may commands set the setuid and setgid bits of a file? */
     const struct cJSON *seccomp; /* a Docker profile; NULL for the shipped allow-list */
     struct ulimit ulimits[RLIM_NLIMITS];

@@ -15,7 +15,7 @@ static cJSON *add_entry(cJSON *enforced, const char *name, const char *by, const
 
 static const char *users_gap(const struct id_map *ids)
 {
-    if (ids->root_uid == 0)
+    if (id_map_has_host_root(ids))
         return "root inside is root outside, with no capability there; parts of /proc and /sys are "
                "covered instead";
     if (ids->mode == IDS_SINGLE)
@@ -33,6 +33,15 @@ static void add_capabilities(cJSON *enforced, const char *by, uint64_t set, bool
     cJSON_AddBoolToObject(capabilities, "no_new_privileges", no_new_privileges);
 }
 
+static const char *system_calls_gap(const struct lockdown_spec *lockdown)
+{
+    if (lockdown->seccomp)
+        return "all that the profile allows is allowed, new namespaces too";
+    return lockdown->nesting
+               ? "commands may make namespaces, which puts more of the kernel in reach"
+               : NULL;
+}
+
 static void describe_full(const struct supervisor *supervisor, cJSON *enforced)
 {
     const struct spec *spec = &supervisor->spec;
@@ -45,8 +54,7 @@ static void describe_full(const struct supervisor *supervisor, cJSON *enforced)
     cJSON_AddItemToObject(enforced, "network", network_describe(supervisor));
     add_entry(enforced, "system_calls",
               spec->lockdown.seccomp ? "seccomp, with the policy's profile" : "seccomp allow-list",
-              spec->lockdown.seccomp ? "all that the profile allows is allowed, new namespaces too"
-                                     : NULL);
+              system_calls_gap(&spec->lockdown));
     add_capabilities(enforced, "bounding set", spec->lockdown.capabilities,
                      spec->lockdown.no_new_privileges);
 }

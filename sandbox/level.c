@@ -34,6 +34,8 @@ static int check_volume(const struct mounts_spec *mounts, const struct volume *v
 static int check_confined(const struct spec *spec, struct error *error)
 {
     const struct mounts_spec *mounts = &spec->mounts;
+    if (mounts->nested)
+        return fail(error, "have sandboxes inside it (nested)");
     if (strcmp(spec->image, IMAGE_HOST) != 0)
         return fail(error, "use the image %.200s, but only this machine's programs", spec->image);
     if (spec->user)

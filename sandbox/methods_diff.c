@@ -21,9 +21,10 @@ static void describe_root(const struct store *store, const struct record *record
     strings_take(argv, xasprintf("--layer=%s/" STORE_SKELETON, store->path));
     if (layers.count == 0)
         strings_take(argv, xasprintf("--layer=%s/" SANDBOX_HOST_LAYER, record->path));
-    for (size_t i = layers.count; i-- > 0;)
-        strings_take(argv,
-                     xasprintf("--layer=%s/" STORE_LAYERS "/%s", store->path, layers.items[i]));
+    for (size_t i = layers.count; i-- > 0;) {
+        AUTO_FREE char *path = layer_path(store, layers.items[i]);
+        add_option(argv, "layer", path);
+    }
 }
 
 static void describe_mounts(const struct record *record, const struct mounts_spec *mounts,
@@ -41,6 +42,8 @@ static void describe_mounts(const struct record *record, const struct mounts_spe
         add_option(argv, "mount", mounts->tmpfs[i].target);
     for (size_t i = 0; i < mounts->device_count; i++)
         add_option(argv, "mount", mounts->devices[i].target);
+    if (mounts->nested)
+        add_option(argv, "mount", NESTED_PREFIX);
 }
 
 int diff_command(const struct store *store, const struct record *record,

@@ -134,6 +134,13 @@ static int apply_setuid_files(struct spec *spec, const char *text, struct error 
     return set_switch(&spec->lockdown.setuid_files, text, error);
 }
 
+static int apply_nested(struct spec *spec, const char *text, struct error *error)
+{
+    int result = set_switch(&spec->mounts.nested, text, error);
+    spec->lockdown.nesting = spec->mounts.nested;
+    return result;
+}
+
 static int apply_capability(struct spec *spec, const char *text, struct error *error)
 {
     int capability = capability_from_name(text, error);
@@ -217,7 +224,7 @@ static const struct sandbox_option table[] = {
      publish_subject,
      .takes_number = true,
      .is_exclusive = true},
-    {{"policy", 0, FLAG_VALUE, "NAME|FILE", "start from a policy: default, ci or a JSON file"},
+    {{"policy", 0, FLAG_VALUE, "NAME|FILE", "start from a policy: default, ci, nested or a file"},
      apply_policy,
      .fallback = "default",
      .place = FLAG_ONLY},
@@ -231,6 +238,9 @@ static const struct sandbox_option table[] = {
      .place = POLICY_ONLY},
     {{"setuid-files", 0, FLAG_SWITCH, NULL, "commands may make setuid and setgid files"},
      apply_setuid_files,
+     .place = POLICY_ONLY},
+    {{"nested", 0, FLAG_SWITCH, NULL, "commands may run hutch"},
+     apply_nested,
      .place = POLICY_ONLY},
     {{"seccomp", 0, FLAG_VALUE, "FILE", "a Docker profile in place of the allow-list"},
      .place = POLICY_ONLY},
@@ -324,6 +334,9 @@ static int apply_all(struct spec *spec, struct error *error)
             return -1;
         }
     }
+    /* In a namespace of its own, a command has ways to such files that seccomp cannot see. */
+    if (spec->mounts.nested && !spec->lockdown.setuid_files)
+        return fail(error, "nested cannot keep \"setuid_files\": false; drop one of the two");
     return network_spec_check(&spec->network, error);
 }
 

@@ -185,6 +185,9 @@ static int start_and_connect(struct supervisor *supervisor, const struct mount_p
         channel_open(&supervisor->channel, take_fd(&channel), supervisor_on_init_lost, supervisor,
                      error) < 0)
         return -1;
+    if (plan && (plan->flat || plan->spec->nested))
+        resources_expect_plain_layers(supervisor->resources,
+                                      mounts_copied_bytes(plan, supervisor->record.folder));
     return resources_watch(supervisor->resources, supervisor->init_pidfd, supervisor->channel.proc,
                            error);
 }

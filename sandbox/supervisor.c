@@ -40,6 +40,7 @@ static void make_environment(struct supervisor *supervisor)
     network_add_environment(supervisor, env);
     for (size_t i = 0; i < supervisor->spec.env.count; i++)
         env_put(env, supervisor->spec.env.items[i]);
+    mounts_add_environment(&supervisor->spec.mounts, env);
 }
 
 static void on_limit(void *owner, const char *limit, const char *detail)

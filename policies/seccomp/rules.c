@@ -52,6 +52,15 @@ const struct rule shipped_rules[] = {
     {WITH_NO_SETUID_FILES, FAIL(ENOSYS), "openat2"},
     {WITH_NO_SETUID_FILES | WITH_LOCKED_AFFINITY, FAIL(ENOSYS), IO_URING},
 
+    /* ---- For hutch inside. The kernel grants these only in namespaces of the command's own ---- */
+
+    /* A cgroup namespace would let it mount the cgroup that it runs in, which may be the caller's. */
+    {WITH_NESTING, FAIL(EPERM), "clone", {{0, HAS_ANY_BIT, CLONE_NEWCGROUP}}},
+    {WITH_NESTING, FAIL(EPERM), "unshare", {{0, HAS_ANY_BIT, CLONE_NEWCGROUP | CLONE_NEWTIME}}},
+    {WITH_NESTING, FAIL(ENOSYS), "clone3"},
+    {WITH_NESTING, ALLOW,
+     "clone unshare setns sethostname mount umount2 pivot_root open_tree move_mount mount_setattr"},
+
     /* ---- Allowed with some arguments ---- */
 
     /* In clone, the bit of CLONE_NEWTIME is part of the exit signal. */

@@ -12,7 +12,8 @@ enum {
     WITH_SINGLE_ID = 2,
     WITH_LOCKED_AFFINITY = 4,
     WITH_NO_SETUID_FILES = 8,
-    VARIANT_COUNT = 16,
+    WITH_NESTING = 16,
+    VARIANT_COUNT = 32,
 };
 
 /* A confined command has a second filter, whose variant is any sum of these. */

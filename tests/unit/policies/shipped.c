@@ -115,6 +115,19 @@ static void threads_debuggers_and_new_calls_are_allowed(void **state)
     assert_int_equal(verdict("mseal", 0), ALLOWED);
 }
 
+static void nesting_allows_every_namespace_that_hutch_needs_but_no_cgroup_one(void **state)
+{
+    (void)state;
+    for (unsigned list = 0; list <= WITH_ALLOW_LIST; list++) {
+        use_variant(list | WITH_NESTING);
+        assert_int_equal(verdict("clone", CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID), ALLOWED);
+        assert_int_equal(verdict("mount", 0), ALLOWED);
+        assert_int_equal(verdict("clone", CLONE_NEWUSER | CLONE_NEWCGROUP), FAILS(EPERM));
+        assert_int_equal(verdict("unshare", CLONE_NEWCGROUP | HIGH_BITS), FAILS(EPERM));
+        assert_int_equal(verdict("clone3", 0), FAILS(ENOSYS));
+    }
+}
+
 static void only_a_chown_to_an_unmapped_id_is_pretended(void **state)
 {
     (void)state;
@@ -231,6 +244,7 @@ int main(void)
         cmocka_unit_test(foreign_abis_are_denied),
         cmocka_unit_test(the_allow_list_denies_what_the_floor_leaves_to_a_profile),
         cmocka_unit_test(threads_debuggers_and_new_calls_are_allowed),
+        cmocka_unit_test(nesting_allows_every_namespace_that_hutch_needs_but_no_cgroup_one),
         cmocka_unit_test(only_a_chown_to_an_unmapped_id_is_pretended),
         cmocka_unit_test(setid_bits_are_denied_on_every_route),
         cmocka_unit_test(locked_affinity_cannot_be_set),
