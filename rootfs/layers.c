@@ -66,10 +66,10 @@ static bool is_whiteout(const struct node *node, const struct stat *status)
 }
 
 /* The other value, "x", only says that the folder holds whiteouts of the newer kind. */
-static bool is_opaque(int folder)
+bool folder_is_opaque(int folder)
 {
     char value[2];
-    return fgetxattr(folder, "user.overlay.opaque", value, sizeof(value)) == 1 && value[0] == 'y';
+    return fgetxattr(folder, OPAQUE_ATTRIBUTE, value, sizeof(value)) == 1 && value[0] == 'y';
 }
 
 static bool is_present(const struct stack *stack, size_t layer)
@@ -119,7 +119,7 @@ static int enter_layer(struct stack *stack, size_t layer, const char *name)
     if (folder < 0)
         return errno == ENOTDIR || errno == ELOOP || errno == EXDEV ? 1 : -1;
     trail_push(trail, folder);
-    return is_opaque(folder);
+    return folder_is_opaque(folder);
 }
 
 int stack_enter(struct stack *stack, const char *name)

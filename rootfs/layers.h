@@ -10,6 +10,8 @@
 /* In that folder, once the layer is a whole, flat copy of those below: the bytes that it took. */
 #define FLAT_MARK "flat"
 
+#define OPAQUE_ATTRIBUTE "user.overlay.opaque"
+
 /* What one side has under a name; the mode is 0 for nothing. */
 struct node {
     mode_t mode;
@@ -39,3 +41,20 @@ int stack_leave(struct stack *stack);
 int stack_names(const struct stack *stack, struct strings *names, size_t *spent);
 int node_open(const struct node *node, struct stat *status);
 ssize_t node_link(const struct node *node, char target[PATH_MAX]);
+bool folder_is_opaque(int folder);
+
+/* ---- copy.c ---- */
+
+struct layers_copy {
+    const int *sources; /* uppermost first */
+    size_t source_count;
+    int folder;
+    const char *name;    /* in `folder`: the copy, empty so far */
+    int work;            /* an empty folder on the same mount */
+    bool keeps_marks;    /* of its one source: whiteouts and opaque folders */
+    struct stat skipped; /* a folder that is copied as empty */
+    uint64_t bytes;      /* the result, as the disk limit counts them */
+};
+
+/* Copies what an overlay of the sources would show. */
+int layers_copy(struct layers_copy *job, struct error *error);
