@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -66,7 +67,7 @@ static int mount_root(const struct mount_plan *plan, int folder, const int *lowe
     return open_folder(folder, SANDBOX_UPPER, error);
 }
 
-int mounts_build(const struct mount_plan *plan,
+static int build(const struct mount_plan *plan,
                  int (*join_network)(const struct mount_plan *, struct error *),
                  struct error *error)
 {
@@ -109,4 +110,20 @@ int mounts_build(const struct mount_plan *plan,
     if (spec->read_only && make_read_only(root) < 0)
         return fail_errno(error, "cannot make the root read-only");
     return fchdir(root) < 0 ? fail_errno(error, "cannot enter the new root") : 0;
+}
+
+int mounts_build(const struct mount_plan *plan,
+                 int (*join_network)(const struct mount_plan *, struct error *),
+                 struct error *error)
+{
+    /* A copy holds folders of every layer open, and nesting the layers of every image. Commands
+     * must not inherit the higher limit. */
+    struct rlimit files;
+    bool raised = (plan->flat || plan->spec->nested) && getrlimit(RLIMIT_NOFILE, &files) == 0 &&
+                  setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max}) == 0;
+    if (build(plan, join_network, error) < 0)
+        return -1;
+    if (raised && setrlimit(RLIMIT_NOFILE, &files) < 0)
+        return fail_errno(error, "cannot restore the limit on open files");
+    return 0;
 }

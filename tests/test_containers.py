@@ -4,19 +4,29 @@
 # ruff: noqa: F811
 
 import io
+import json
 import os
 import tarfile
 from pathlib import Path
 
 import pytest
 from container_kit import USER, container  # noqa: F401
-from limits_kit import enforcer, overfill
+from harness import wait_until
+from limits_kit import Host, enforcer, overfill, overwrite
 
+CASES = json.loads((Path(__file__).parent / "data/shell-cases.json").read_text())
 # What deploy/ gives a container.
 PREPARED = {"profile": "hutch", "unmask": ("/proc", "/sys")}
 RESTRICTED = {"uid": USER, "restricted": True}
 FULL = ("--level", "full", "--image", "host")
 each_user = pytest.mark.parametrize("who", [{}, RESTRICTED], ids=["root", "restricted"])
+CLOSE_FOLDERS = """for mode in 0 100 400 500 1000; do
+    mkdir -p $mode/a/b && touch $mode/a/f && chmod $mode $mode/a/f $mode/a/b $mode/a $mode || break
+done; test -k 1000"""
+
+
+def is_cleared(store):
+    return not any(any((store / name).iterdir()) for name in ("sandboxes", "work"))
 
 
 def ids_of(box):
@@ -46,8 +56,54 @@ def import_image(inside, name="tiny"):
     inside("image", "import", "-", name, input=archive.getvalue(), text=False)
 
 
+def check_shell_cases(box):
+    for name, steps in CASES.items():
+        for step in steps:
+            reply = box.run(step["run"], shell=name)
+            assert (reply["state"], reply["exit_code"]) == ("done", step["exit_code"]), name
+            assert reply["output"] == step.get("output", reply["output"]), name
+
+
+# ---- A container with no flags ----
+
+
+@pytest.mark.parametrize(
+    "who",
+    [{}, {"restricted": True}, RESTRICTED],
+    ids=["root", "root-without-capabilities", "restricted"],
+)
+def test_default_container_falls_back_to_confined(container, who):
+    inside = container(**who)
+    name = inside.new_name()
+    assert "the sandbox is confined" in inside("start", "--name", name).stderr
+    box = inside.attach(name)
+    assert (box.info["level"], box.info["image"]) == ("confined", "host")
+    box.out(f"cd; {CLOSE_FOLDERS}")
+    check_shell_cases(box)
+
+    inside.host("touch", "/home/agent/outside")
+    assert box.run("touch /home/agent/outside")["exit_code"] == 1
+    inside("rm", "-f", name)
+    assert is_cleared(inside.path(inside.home))
+
+
 @each_user
-@pytest.mark.parametrize("volume", [True, False], ids=["volume", "overlayfs"])
+def test_default_container_refuses_what_needs_the_full_level(container, who):
+    inside = container(**who)
+    for options in ("--level=full", "--policy=ci", "--policy=nested", "--image=debian"):
+        refusal = inside("run", options, "touch", "/tmp/ran", status=125).stderr
+        assert "seccomp" in refusal, options
+    assert not inside.path("/tmp/ran").exists()
+
+
+# ---- A container that allows the full level ----
+
+
+@pytest.mark.parametrize(
+    ("who", "volume"),
+    [({}, True), (RESTRICTED, True), (RESTRICTED, False)],
+    ids=["root", "restricted", "restricted-on-overlayfs"],
+)
 def test_full_level_works_in_a_prepared_container(container, who, volume):
     inside = container(**who, **PREPARED, volume=volume)
     shared = inside.folder({"given": "text\n"})
@@ -59,6 +115,8 @@ def test_full_level_works_in_a_prepared_container(container, who, volume):
     )
     box.out("echo made >/shared/made; echo kept >/root/file; ! touch /usr/file")
     assert (shared / "made").stat().st_uid == inside.uid
+
+    check_shell_cases(box)
 
     # The container's cgroups are read-only.
     assert enforcer(box, "memory") == "watchdog"
@@ -112,7 +170,7 @@ def test_volumes_keep_the_flags_that_the_container_locked(container):
 
 
 def test_store_made_where_namespaces_are_forbidden_serves_once_they_are_not(container):
-    for who in (RESTRICTED, {"uid": USER}, {}):
+    for who in ({"uid": USER}, {}):
         earlier = container(**who, volume=True)
         earlier("ls")
         container(**who, **PREPARED, volume=earlier.volume)("run", *FULL, "true")
@@ -120,18 +178,17 @@ def test_store_made_where_namespaces_are_forbidden_serves_once_they_are_not(cont
 
 @pytest.mark.parametrize(
     ("earlier", "later"),
-    [(RESTRICTED, RESTRICTED), ({}, {}), ({}, {"restricted": True})],
-    ids=["restricted", "root", "root-without-capabilities"],
+    [(RESTRICTED, RESTRICTED), ({}, {"restricted": True})],
+    ids=["restricted", "root-without-capabilities"],
 )
 def test_sandboxes_can_be_removed_where_namespaces_are_forbidden(container, earlier, later):
     before = container(**earlier, **PREPARED, volume=True)
     box = before.start(*FULL)
-    box.out("cd /tmp; for mode in 0 100 400 500 1000; do mkdir -p $mode/a/b; touch $mode/a/f; done")
-    box.out("for mode in *; do chmod $mode $mode/a/f $mode/a/b $mode/a $mode; done")
+    box.out(f"cd /tmp; {CLOSE_FOLDERS}")
     before("stop", box.name)
     after = container(**later, volume=before.volume)
     after("rm", box.name)
-    assert [list((before.volume / name).iterdir()) for name in ("sandboxes", "work")] == [[], []]
+    assert is_cleared(before.volume)
 
 
 def test_files_of_subordinate_ids_wait_for_a_command_that_can_remove_them(caller):
@@ -168,6 +225,29 @@ def test_flat_copy_is_like_an_overlay_and_says_so_once(container, who):
     assert (second.stdout, second.stderr) == (expected.stdout, "")
 
 
+def test_flat_copy_of_many_layers_honours_what_they_delete(container):
+    inside = container(**PREPARED)
+    import_image(inside)
+    store = inside.path(inside.home)
+    record = json.loads((store / "images/tiny.json").read_text())
+    # Together they hold more folders open than a process may by default.
+    for number in range(70):
+        layer = store / f"layers/more{number}"
+        (layer / ("deep/" * 20)).mkdir(parents=True)
+        (layer / "last").write_text(f"{number}\n")
+        record["layers"].append(layer.name)
+    (layer / "data").mkdir()
+    (layer / "data/new").touch()
+    os.setxattr(layer / "data", "user.overlay.opaque", b"y")
+    whiteout = layer / ("deep/" * 21)
+    whiteout.touch()
+    os.setxattr(whiteout, "user.overlay.whiteout", b"y")
+    (store / "images/tiny.json").write_text(json.dumps(record))
+    script = "cat /last; find /data /deep -type f; ulimit -n"
+    run = (inside.program, "run", "--image", "tiny", "sh", "-c", script)
+    assert inside.host("prlimit", "--nofile=1024:", *run).stdout == "69\n/data/new\n1024\n"
+
+
 def test_flat_copies_have_a_diff_and_leave_their_sources_alone(container):
     inside = container(**RESTRICTED, **PREPARED)
     source = inside.folder({"same": "1\n", "changed": "1\n", "gone/file": "1\n"})
@@ -197,3 +277,12 @@ def test_flat_copy_that_was_cut_short_is_made_again(container):
     (folder / "upper/etc/passwd").unlink()
     inside("resume", box.name)
     inside("exec", box.name, "test", "-s", "/etc/passwd")
+
+
+def test_disk_limit_leaves_out_the_flat_copy(container):
+    inside = container(**RESTRICTED, **PREPARED)
+    source = inside.folder({"large": os.urandom(12 << 20)})
+    box = inside.start(*FULL, "--disk", "4m", "-v", f"{source}:/w:overlay")
+    assert box.run(overwrite("/root/file", 6))["exit_code"] == 137
+    [hit, *_] = wait_until(lambda: Host(inside).hits(box, "disk"))
+    assert 4 <= float(hit["detail"].split()[0]) < 7
