@@ -9,7 +9,7 @@ product_packages=(
     debian-archive-keyring mmdebstrap mount uidmap
 )
 test_packages=(
-    libcmocka-dev python3-pytest python3-pytest-xdist python3-yaml
+    libcmocka-dev python3-numpy python3-pytest python3-pytest-xdist python3-yaml
     bsdutils busybox-static bzip2 gdb git iputils-ping nodejs procps runc strace tmux vim-tiny
     xz-utils zstd
     curl iproute2 postgresql python3-django python3-psycopg2 python3-websockets
