@@ -1,11 +1,12 @@
-"""What the namespaces and init keep from a command."""
+"""The guards that only the full level has: its namespaces, its mounts and its init."""
 
+import ctypes
 import os
-import socket
 
 import pytest
+from escape_kit import is_ready
 
-CONNECT = "import socket, sys; socket.create_connection(('127.0.0.1', int(sys.argv[1])))"
+IN_OPEN = 0x20
 
 
 def test_every_namespace_is_its_own(each_hutch):
@@ -19,55 +20,14 @@ def test_root_inside_is_never_root_outside(each_hutch):
     assert each_hutch("run", "cat", "/proc/self/uid_map").stdout.split()[1] != "0"
 
 
-def test_the_hosts_loopback_is_reached_only_with_net_host(each_hutch):
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        command = ["python3", "-c", CONNECT, server.getsockname()[1]]
-        each_hutch("run", "--net", "host", *command)
-        assert "refused" in each_hutch("run", *command, status=1).stderr
-
-
-def test_net_host_scopes_abstract_sockets_or_says_that_it_cannot(hutch):
-    box = hutch.start("--net", "host")
-    connect = f"import socket; socket.socket(socket.AF_UNIX).connect('\\0{box.name}')"
-    with socket.socket(socket.AF_UNIX) as server:
-        server.bind(f"\0{box.name}")
-        server.listen()
-        hutch.host("/usr/bin/python3", "-c", connect)
-        reached = box.call("exec", argv=["python3", "-c", connect])["exit_code"] == 0
-    assert reached == ("abstract" in box.info["enforced"]["network"]["gap"])
-
-
-def test_the_callers_variables_and_descriptors_stay_outside(each_hutch):
-    leak = os.open("/", os.O_RDONLY)
-    script = "env; cat /proc/1/cmdline /proc/1/environ; ls /proc/self/fd/ >&2"
-    options = {"env": {"SECRET": "hunter2"}, "pass_fds": [leak], "status": None}
-    outside = each_hutch.host("sh", "-c", script, **options)
-    inside = each_hutch("run", "sh", "-c", script, **options)
-    os.close(leak)
-    assert "hunter2" in outside.stdout
-    assert str(leak) in outside.stderr.split()
-    assert "hunter2" not in inside.stdout
-    assert inside.stderr.split()[-4:] == ["0", "1", "2", "3"]
-
-
-@pytest.mark.parametrize(
-    "act",
-    ["ls /proc/{}/fd/0", "cat /proc/{}/maps", "ls /proc/{}/root/", "readlink -e /proc/{}/exe"],
-)
-def test_init_cannot_be_looked_into(each_hutch, act):
-    each_hutch("run", "sh", "-c", f"{act.format('$$')} && ! {act.format(1)}")
-
-
-def test_init_cannot_be_signalled(box):
-    box.out("for signal in KILL STOP TERM INT; do kill -$signal 1; done")
-    assert box.call("exec", argv=["echo", "alive"], timeout=20)["stdout"] == "alive\n"
-
-
-def test_no_descriptor_of_init_can_become_the_working_directory(each_hutch):
-    box = each_hutch.start("--pids", "100")
-    for fd in range(3, 32):
-        done = each_hutch("exec", "-w", f"/proc/self/fd/{fd}", box.name, "ls", "..", status=125)
-        assert "cannot enter" in done.stderr
+def test_no_process_outside_can_be_seen(each_hutch):
+    script = "cat /proc/[0-9]*/comm"
+    with each_hutch.spawn(["sleep", "600"]) as decoy:
+        outside = each_hutch.host("sh", "-c", script, status=None).stdout.split()
+        inside = each_hutch("run", "sh", "-c", script).stdout.split()
+        decoy.kill()
+    assert "sleep" in outside
+    assert inside == ["hutch-init", "sh"]
 
 
 def test_the_program_of_init_is_on_a_read_only_mount(hutch, box):
@@ -83,3 +43,45 @@ def test_the_kernels_settings_cannot_be_written(each_hutch, net):
     script = "find /sys /proc/sys/kernel/core_pattern /proc/sysrq-trigger -type f -writable"
     assert each_hutch("run", "--net", net, "sh", "-c", script, status=None).stdout == ""
     assert each_hutch("run", "--net", net, "ls", "-A", "/sys/fs/cgroup").stdout == ""
+
+
+@pytest.mark.parametrize("kind", ["single", "root"])
+def test_a_forged_device_is_not_mounted(caller, kind):
+    hutch = caller(kind)
+    decoy = hutch.folder({"decoy": ""}) / "decoy"
+    as_user = ["--map-current-user", "--keep-caps"] if hutch.uid != 0 else []
+    forge = f'mount --bind {decoy} /dev/full; exec "$@"'
+    forged = ["unshare", *as_user, "--mount", "--propagation", "private", "sh", "-ec", forge, "-"]
+    write = ["sh", "-c", "echo x >/dev/full"]
+    refused = hutch.host(*forged, hutch.program, "run", *write, status=125)
+    assert ("not that device" in refused.stderr, decoy.read_text()) == (True, "")
+    hutch.host(*forged, *write)
+    assert decoy.read_text() == "x\n"
+
+
+def test_a_swapped_ptmx_does_not_redirect_the_terminals_that_hutch_opens(each_hutch):
+    box = each_hutch.start()
+    box.out("touch /decoy; ln -sf /decoy /dev/ptmx; printf mine >/dev/ptmx")
+    assert box.out("test -t 1 && echo terminal", shell="second") == "terminal\n"
+    assert box.out("cat /decoy") == "mine"
+
+
+def test_hutch_loads_no_library_of_the_image(each_hutch):
+    folder = each_hutch.folder({"library": ""})
+    box = each_hutch.start("-v", f"{folder}:/v")
+    box.out(
+        "ln -s /v/library /usr/lib/libnss_decoy.so.2; "
+        "printf '%s: decoy files\\n' passwd group hosts >/etc/nsswitch.conf"
+    )
+    libc = ctypes.CDLL(None)
+    with open(libc.inotify_init1(os.O_CLOEXEC), "rb") as opened:
+        assert libc.inotify_add_watch(opened.fileno(), bytes(folder / "library"), IN_OPEN) >= 0
+        box.call("exec", argv=["true"], user="nobody:nogroup")
+        box.call("file.stat", path="/etc/passwd")
+        box.call("file.list", path="/etc")
+        each_hutch("cp", f"{box.name}:/etc/passwd", folder)
+        each_hutch("cp", "-u", "nobody", folder / "passwd", f"{box.name}:/tmp")
+        each_hutch("diff", box.name)
+        assert not is_ready(opened)
+        box.out("getent passwd nobody")
+        assert is_ready(opened)
