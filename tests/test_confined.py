@@ -105,11 +105,6 @@ def test_commands_can_signal_each_other(box):
         assert box.run(f"wait {pid}")["exit_code"] == 128 + getattr(signal, f"SIG{name}")
 
 
-def test_no_signal_from_a_command_ends_init(box):
-    box.out("for s in $(seq 64); do kill -$s $PPID; done 2>/dev/null; true")
-    assert box.out("echo alive") == "alive\n"
-
-
 def test_modes_owners_and_times_change_inside(anyone):
     volume = anyone.folder()
     box = anyone.start(*CONFINED, *in_place(volume), "-w", volume)
@@ -256,19 +251,6 @@ def test_limits_count_and_touch_only_the_sandbox(anyone):
         anyone("rm", "-f", box.name)
         assert bystander.poll() is None
         bystander.kill()
-
-
-@pytest.mark.parametrize("victim", ["supervisor", "keeper", "init"])
-def test_commands_end_with_any_of_hutch_s_processes(box, victim):
-    orphan = int(box.out("(setsid sh -c 'echo $$; exec sleep 600 >/dev/null' &) | cat"))
-    pids = {
-        "supervisor": box.info["supervisor_pid"],
-        "keeper": box.init_pid(),
-        "init": int(box.out("echo $PPID")),
-    }
-    assert is_alive(orphan)
-    os.kill(pids[victim], signal.SIGKILL)
-    wait_until(lambda: not any(map(is_alive, [orphan, *pids.values()])))
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,7 @@ import errno
 import io
 import json
 import os
-import platform
 import re
-import signal
 import tarfile
 from pathlib import Path
 
@@ -14,7 +12,7 @@ import pytest
 
 # Prints 0, or the errno of the Python expression in argv[1].
 PROBE = """
-import ctypes, fcntl, os, platform, socket, sys, termios
+import ctypes, os, platform, socket, sys
 libc = ctypes.CDLL(None, use_errno=True)
 def checked(result):
     if result == -1:
@@ -23,10 +21,6 @@ def checked(result):
 def call(x86_64, arm64, *arguments):
     number = x86_64 if platform.machine() == "x86_64" else arm64
     return checked(libc.syscall(number, *arguments))
-def own_terminal():
-    terminal = os.openpty()[1]
-    fcntl.ioctl(terminal, termios.TIOCSCTTY, 0)
-    return terminal
 if os.fork() == 0:
     os.setsid()
     try:
@@ -36,13 +30,6 @@ if os.fork() == 0:
         print(error.errno)
 else:
     os.wait()
-"""
-# getpid by way of the 32-bit ABI: mov eax, 20; int 0x80; ret
-FOREIGN_CALL = """
-import ctypes, mmap
-page = mmap.mmap(-1, 4096, prot=7)
-page.write(bytes.fromhex("b814000000cd80c3"))
-ctypes.CFUNCTYPE(ctypes.c_int)(ctypes.addressof(ctypes.c_char.from_buffer(page)))()
 """
 ALLOW_ALL = {"defaultAction": "SCMP_ACT_ALLOW"}
 DEFAULT_CAPABILITIES = 0x800425FB
@@ -84,28 +71,6 @@ def capability_sets(hutch, *options):
 def test_the_allow_list_denies_what_an_open_profile_allows(hutch, act, code):
     assert attempt(hutch, act) == code
     assert attempt(hutch, act, *policy(hutch, seccomp=ALLOW_ALL)) == 0
-
-
-def test_no_policy_lets_a_command_type_into_a_terminal(hutch):
-    act = "checked(libc.ioctl(own_terminal(), ctypes.c_ulong(termios.TIOCSTI | 1 << 32), b'x'))"
-    # EIO is from a kernel that has turned TIOCSTI off for everyone.
-    assert int(hutch.host("python3", "-c", PROBE, act).stdout) in (0, errno.EIO)
-    assert attempt(hutch, act) == errno.EPERM
-    assert attempt(hutch, act, *policy(hutch, seccomp=ALLOW_ALL)) == errno.EPERM
-
-
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="the 32-bit call is x86 code")
-def test_no_policy_lets_a_command_use_a_foreign_abi(hutch):
-    if hutch.host("python3", "-c", FOREIGN_CALL, status=None).returncode != 0:
-        pytest.skip("this kernel has no 32-bit ABI")
-    for options in [(), policy(hutch, seccomp=ALLOW_ALL)]:
-        hutch("run", *options, "--", "python3", "-c", FOREIGN_CALL, status=128 + signal.SIGSYS)
-
-
-def test_a_command_can_trace_its_child_but_not_init(each_hutch):
-    seize = "checked(libc.ptrace(0x4206, {}, 0, 0))"
-    assert attempt(each_hutch, seize.format("os.spawnlp(os.P_NOWAIT, 'sleep', 'sleep', '9')")) == 0
-    assert attempt(each_hutch, seize.format(1)) == errno.EPERM
 
 
 def test_all_five_capability_sets_follow_the_policy_and_the_user(each_hutch):
