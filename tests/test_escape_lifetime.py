@@ -4,6 +4,7 @@ import os
 import select
 import signal
 import uuid
+from pathlib import Path
 
 import pytest
 from escape_kit import hutchs_processes, is_ready
@@ -24,7 +25,8 @@ sub rest { <LINE> }
 daemon sub {}, \&rest;
 daemon sub { fork and POSIX::_exit(0) for 1, 2 }, \&rest;
 daemon sub {}, sub { vec($line, fileno LINE, 1) = 1;
-                     fork and POSIX::_exit(0) until select $ready = $line, undef, undef, 0.002 };
+                     fork ? POSIX::_exit(0) : POSIX::setsid
+                         until select $ready = $line, undef, undef, 0.002 };
 close DONE; <READY>;
 """
 
@@ -89,3 +91,37 @@ def test_nothing_outlives_the_killing_of_any_process_of_hutchs(scene, lifeline, 
         assert is_ready(box.socket, 20)
         # What is frozen runs no more, and may have to wait for the next command's sweep.
         wait_until(lambda: (not paused or scene.hutch("ls")) and not lifeline.is_held(), 20)
+
+
+# A splice that waits on a socket holds its pipe's lock, and whoever opens the pipe then sleeps
+# where not even SIGKILL wakes it. Here the broker is asked to open it. The alarm ends a failure.
+LOCK_A_FIFO = """
+import os, signal, socket, sys, time
+lifeline = os.open(sys.argv[1], os.O_RDONLY)
+folder = os.environ["HOME"] + "/../shm"
+os.mkfifo(folder + "/fifo")
+fifo, ends = os.open(folder + "/fifo", os.O_RDWR), socket.socketpair()
+if (holder := os.fork()) == 0:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    signal.alarm(60)
+    os.splice(ends[0].fileno(), fifo, 1)
+while open(f"/proc/{holder}/stat").read().split()[2] != "S":
+    time.sleep(0.01)
+try:
+    os.open("/dev/shm/fifo", os.O_RDWR)
+finally:
+    os.mkdir(sys.argv[1] + ".answered")
+"""
+
+
+def test_a_command_that_stalls_the_broker_does_not_outlive_its_supervisor(stage_of):
+    scene = stage_of("single").scene("confined")
+    lifeline = Lifeline(scene)
+    box = scene.hutch.start(*scene.options)
+    supervisor, *_, init = hutchs_processes(box.info)
+    box.call("exec", argv=["python3", "-ISc", LOCK_A_FIFO, str(lifeline.path)], background=True)
+    stat, answered = Path(f"/proc/{init}/stat"), Path(f"{lifeline.path}.answered")
+    wait_until(lambda: lifeline.is_held() and (answered.exists() or " D " in stat.read_text()))
+    os.kill(supervisor, signal.SIGKILL)
+    wait_until(lambda: not lifeline.is_held())
+    os.close(lifeline.fd)

@@ -22,9 +22,9 @@ static _Noreturn void keep(pid_t init, int proc, int signals)
     struct pollfd ends[] = {{pidfd_of(init), POLLIN}, {signals, POLLIN}, {INIT_CHANNEL, 0}};
     if (ends[0].fd >= 0)
         TEMP_FAILURE_RETRY(poll(ends, COUNT(ends), -1));
-    /* Init goes first, since a command that it still answers can change its group. */
+    /* Init goes first, since a command that it still answers can change its group. It is not waited
+     * for here: it may be asleep on a lock that a command holds, and die only after that one. */
     kill(init, SIGKILL);
-    wait_for_child(init);
     proc_kill_descendants(proc);
     _exit(0);
 }
