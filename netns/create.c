@@ -1,11 +1,9 @@
 /* Makes a sandbox's network namespace. That is the slowest step of a start, so the supervisor takes
  * it while init is busy with the mounts. */
-#include "netns/netns.h"
+#include "netns/companion.h"
+#include "netns/route.h"
 
 #include <errno.h>
-#include <libmnl/libmnl.h>
-#include <linux/nsfs.h>
-#include <linux/rtnetlink.h>
 #include <linux/sockios.h>
 #include <net/if.h>
 #include <sched.h>
@@ -31,17 +29,12 @@ static int create_inside(void *argument)
 
 static int raise_loopback(int control)
 {
-    alignas(struct nlmsghdr) char message[512];
-    struct nlmsghdr *header = mnl_nlmsg_put_header(message);
-    header->nlmsg_type = RTM_NEWLINK;
-    header->nlmsg_flags = NLM_F_REQUEST | NLM_F_ACK;
+    alignas(struct nlmsghdr) char message[ROUTE_MESSAGE_SIZE];
+    struct nlmsghdr *header = route_message(message, RTM_NEWLINK, 0);
     struct ifinfomsg *link = mnl_nlmsg_put_extra_header(header, sizeof(*link));
     *link =
         (struct ifinfomsg){.ifi_index = LOOPBACK_INDEX, .ifi_flags = IFF_UP, .ifi_change = IFF_UP};
-    if (send(control, header, header->nlmsg_len, 0) < 0)
-        return -1;
-    ssize_t size = recv(control, message, sizeof(message), 0);
-    return size < 0 || mnl_cb_run(message, (size_t)size, 0, 0, NULL, NULL) < 0 ? -1 : 0;
+    return route_request(control, header);
 }
 
 int netns_create(int owner, struct error *error)
@@ -59,7 +52,7 @@ int netns_create(int owner, struct error *error)
 }
 
 struct call {
-    int users, network;
+    int namespace;
     int (*function)(void *argument);
     void *argument;
 };
@@ -67,18 +60,16 @@ struct call {
 static int call_inside(void *argument)
 {
     const struct call *call = argument;
-    bool failed = setns(call->users, CLONE_NEWUSER) < 0 || setns(call->network, CLONE_NEWNET) < 0 ||
-                  call->function(call->argument) < 0;
+    bool failed = namespace_enter(call->namespace) < 0 || call->function(call->argument) < 0;
     return failed ? errno : 0;
 }
 
 int netns_call(int socket, int (*function)(void *argument), void *argument)
 {
-    AUTO_CLOSE int network = ioctl(socket, SIOCGSKNS);
-    AUTO_CLOSE int users = network < 0 ? -1 : ioctl(network, NS_GET_USERNS);
-    if (users < 0)
+    AUTO_CLOSE int namespace = ioctl(socket, SIOCGSKNS);
+    if (namespace < 0)
         return -1;
-    struct call call = {users, network, function, argument};
+    struct call call = {namespace, function, argument};
     pid_t pid = spawn_sharing_memory(call_inside, &call, CLONE_FILES, NULL);
     errno = pid < 0 ? errno : wait_for_child(pid);
     return errno ? -1 : 0;

@@ -1,0 +1,274 @@
+/* Filters a sandbox's packets, and hands the rest to libslirp, which turns them into the host's
+ * sockets. Runs in a thread of hutch-net.
+ *
+ * The link carries bare IP, so a sandbox has no say in ARP or neighbour discovery. The Ethernet
+ * header that libslirp expects is added and removed here. */
+#include "netns/helper/net.h"
+
+#include <errno.h>
+#include <libslirp.h>
+#include <netinet/if_ether.h>
+#include <poll.h>
+#include <string.h>
+#include <unistd.h>
+
+/* libslirp's own sockets get a turn after this many packets. */
+#define PACKETS_PER_TURN 64
+
+static const uint8_t sandbox_mac[ETH_ALEN] = {2, 0, 0, 0, 0, 1};
+
+static Slirp *slirp;
+static int link_fd;
+static struct pollfd polled[MAX_SOCKETS];
+static size_t polled_count;
+static bool has_unwritten_data;
+
+/* ---- Towards the sandbox ---- */
+
+static void write_to_link(const uint8_t *data, size_t size)
+{
+    if (write(link_fd, data, size) > 0)
+        plan->counters.bytes_in += size;
+}
+
+static ssize_t on_slirp_frame(const void *frame, size_t size, void *opaque)
+{
+    (void)opaque;
+    const uint8_t *data = (const uint8_t *)frame + ETH_HLEN;
+    struct packet packet;
+    if (size <= ETH_HLEN || memcmp(frame, sandbox_mac, ETH_ALEN) != 0)
+        return (ssize_t)size;
+    if (packet_parse(data, size - ETH_HLEN, &packet) && packet.protocol == IPPROTO_TCP)
+        closing_note_inbound(&packet);
+    write_to_link(data, size - ETH_HLEN);
+    return (ssize_t)size;
+}
+
+/* ---- From the sandbox ---- */
+
+/* `frame` has room for the header, and then `size` bytes of that type. */
+static void give_to_slirp(uint8_t *frame, uint16_t type, size_t size)
+{
+    struct ether_header header = {.ether_type = htons(type)};
+    memcpy(header.ether_shost, sandbox_mac, ETH_ALEN);
+    memcpy(frame, &header, ETH_HLEN);
+    slirp_input(slirp, frame, (int)(ETH_HLEN + size));
+}
+
+static uint16_t ether_type_of(const struct packet *packet)
+{
+    return is_ipv4(&packet->source) ? ETHERTYPE_IP : ETHERTYPE_IPV6;
+}
+
+static const char *protocol_name(const struct packet *packet)
+{
+    if (packet->protocol == IPPROTO_TCP)
+        return "tcp";
+    return packet->protocol == IPPROTO_UDP ? "udp" : "ping";
+}
+
+static bool gateway_admits(const struct packet *packet)
+{
+    /* libslirp answers a ping itself. */
+    uint16_t port = packet->destination_port;
+    if (port == 0 || reach_allows_gateway(&allowed, port))
+        return true;
+    const char *name = gateway_name(&allowed);
+    report_refusal(protocol_name(packet), name ? name : address_format(&packet->destination).text,
+                   port, name,
+                   name ? "not on the allow-list"
+                        : "the host's loopback, which --add-host NAME:host-gateway opens");
+    return false;
+}
+
+/* Reports what it refuses. */
+static bool admits(const struct packet *packet)
+{
+    /* Only a SYN makes libslirp open a connection. It resets any other segment that has none. */
+    if (packet->protocol == IPPROTO_TCP && !(packet->flags & TH_SYN))
+        return true;
+    if (packet_is_for_gateway(packet))
+        return gateway_admits(packet);
+    const char *reason = judge_address(&packet->destination, packet->destination_port, false);
+    if (reason)
+        report_address(protocol_name(packet), NULL, &packet->destination, packet->destination_port,
+                       reason);
+    return !reason;
+}
+
+static void filter_frame(uint8_t *frame, size_t size)
+{
+    const uint8_t *data = frame + ETH_HLEN;
+    struct packet packet;
+    if (!packet_parse(data, size, &packet) || !packet_is_outbound(&packet))
+        return;
+    plan->counters.bytes_out += size;
+    if (!admits(&packet)) {
+        uint8_t refusal[SMALL_PACKET_SIZE];
+        write_to_link(refusal, packet_write_refusal(&packet, data, size, refusal));
+        return;
+    }
+    if (packet.protocol == IPPROTO_TCP)
+        closing_note_outbound(&packet);
+    errno = 0;
+    give_to_slirp(frame, ether_type_of(&packet), size);
+    if (errno == EMFILE)
+        report_limit(MAX_SOCKETS, "connections");
+}
+
+static void read_link(void)
+{
+    static uint8_t frame[ETH_HLEN + LINK_MTU];
+    for (int i = 0; i < PACKETS_PER_TURN; i++) {
+        ssize_t size = read(link_fd, frame + ETH_HLEN, LINK_MTU);
+        if (size < 0 && errno != EAGAIN)
+            _exit(EXIT_HUTCH_ERROR);
+        if (size <= 0)
+            return;
+        filter_frame(frame, (size_t)size);
+    }
+}
+
+/* ---- libslirp's loop ---- */
+
+static const struct {
+    int slirp;
+    short poll;
+} event_bits[] = {{SLIRP_POLL_IN, POLLIN},
+                  {SLIRP_POLL_OUT, POLLOUT},
+                  {SLIRP_POLL_PRI, POLLPRI},
+                  {SLIRP_POLL_ERR, POLLERR},
+                  {SLIRP_POLL_HUP, POLLHUP}};
+
+/* There is room, since the process can have no more descriptors than that. */
+static int add_poll(int fd, int events, void *opaque)
+{
+    (void)opaque;
+    polled[polled_count] = (struct pollfd){.fd = fd};
+    for (size_t i = 0; i < COUNT(event_bits); i++)
+        if (events & event_bits[i].slirp)
+            polled[polled_count].events |= event_bits[i].poll;
+    has_unwritten_data |= (events & SLIRP_POLL_OUT) != 0;
+    return (int)polled_count++;
+}
+
+static int get_events(int index, void *opaque)
+{
+    (void)opaque;
+    int events = 0;
+    for (size_t i = 0; i < COUNT(event_bits); i++)
+        if (polled[index].revents & event_bits[i].poll)
+            events |= event_bits[i].slirp;
+    return events;
+}
+
+static void end_closed_connections(void)
+{
+    uint8_t frame[ETH_HLEN + SMALL_PACKET_SIZE];
+    for (struct packet last; closing_take(&last);)
+        give_to_slirp(frame, ether_type_of(&last), packet_write_reset(&last, frame + ETH_HLEN));
+}
+
+void nat_serve(void)
+{
+    for (;;) {
+        uint32_t milliseconds = UINT32_MAX;
+        polled_count = 0;
+        has_unwritten_data = false;
+        add_poll(link_fd, SLIRP_POLL_IN, NULL);
+        slirp_pollfds_fill(slirp, &milliseconds, add_poll, NULL);
+        /* A reset would lose what libslirp still holds for a server. */
+        if (!has_unwritten_data)
+            end_closed_connections();
+
+        struct timespec wait = {milliseconds / 1000, (long)(milliseconds % 1000) * 1000000};
+        int ready = ppoll(polled, polled_count, &wait, NULL);
+        slirp_pollfds_poll(slirp, ready <= 0, get_events, NULL);
+        if (ready > 0 && polled[0].revents)
+            read_link();
+    }
+}
+
+/* ---- Its start ---- */
+
+static int64_t clock_nanoseconds(void *opaque)
+{
+    (void)opaque;
+    return (int64_t)(monotonic_seconds() * 1e9);
+}
+
+/* libslirp's one timer sends router advertisements, which a link with fixed addresses does without.
+ * Nor is there anything to do on its other calls. */
+static void *new_timer(SlirpTimerCb callback, void *callback_opaque, void *opaque)
+{
+    (void)callback, (void)callback_opaque, (void)opaque;
+    return NULL;
+}
+
+static void ignore_timer(void *timer, int64_t due, void *opaque)
+{
+    (void)timer, (void)due, (void)opaque;
+}
+
+static void ignore_error(const char *text, void *opaque)
+{
+    (void)text, (void)opaque;
+}
+
+static void ignore_socket(int fd, void *opaque)
+{
+    (void)fd, (void)opaque;
+}
+
+static void ignore_wake_up(void *opaque)
+{
+    (void)opaque;
+}
+
+/* Otherwise libslirp would ask for the sandbox's Ethernet address, and nobody would answer. */
+static void introduce_sandbox(void)
+{
+    uint8_t frame[ETH_HLEN + SMALL_PACKET_SIZE] = {0};
+    struct ether_arp announcement = {
+        .ea_hdr = {htons(ARPHRD_ETHER), htons(ETHERTYPE_IP), ETH_ALEN, 4, htons(ARPOP_REPLY)}};
+    memcpy(announcement.arp_sha, sandbox_mac, ETH_ALEN);
+    memcpy(announcement.arp_spa, &link_ipv4.sandbox.s6_addr32[3], sizeof(announcement.arp_spa));
+    memcpy(frame + ETH_HLEN, &announcement, sizeof(announcement));
+    give_to_slirp(frame, ETHERTYPE_ARP, sizeof(announcement));
+    give_to_slirp(frame, ETHERTYPE_IPV6, packet_write_solicitation(frame + ETH_HLEN));
+}
+
+int nat_start(int link, struct error *error)
+{
+    static const SlirpCb callbacks = {.send_packet = on_slirp_frame,
+                                      .guest_error = ignore_error,
+                                      .clock_get_ns = clock_nanoseconds,
+                                      .timer_new = new_timer,
+                                      .timer_mod = ignore_timer,
+                                      .register_poll_fd = ignore_socket,
+                                      .unregister_poll_fd = ignore_socket,
+                                      .notify = ignore_wake_up};
+    SlirpConfig config = {
+        .version = 3,
+        .in_enabled = true,
+        .vnetwork = {link_ipv4.subnet.address.s6_addr32[3]},
+        .vnetmask = {htonl(UINT32_MAX << (128 - link_ipv4.subnet.prefix))},
+        .vhost = {link_ipv4.gateway.s6_addr32[3]},
+        .in6_enabled = true,
+        .vprefix_addr6 = link_ipv6.subnet.address,
+        .vprefix_len = link_ipv6.subnet.prefix,
+        .vhost6 = link_ipv6.gateway,
+        .if_mtu = LINK_MTU,
+        .if_mru = LINK_MTU,
+        .disable_host_loopback = !gateway_name(&allowed),
+        .disable_dns = true,
+    };
+    slirp = slirp_new(&config, &callbacks, NULL);
+    if (!slirp)
+        return fail(error, "cannot start libslirp");
+    /* Before the link is known, so that libslirp's answers go nowhere. */
+    link_fd = -1;
+    introduce_sandbox();
+    link_fd = link;
+    return 0;
+}
