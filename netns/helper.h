@@ -37,6 +37,7 @@ enum helper_fd {
     HELPER_PROXY, /* any listening stream socket */
     HELPER_DNS_UDP,
     HELPER_DNS_TCP,
+    HELPER_MEMBERS, /* for private_dial */
     HELPER_FD_COUNT
 };
 

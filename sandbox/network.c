@@ -77,6 +77,7 @@ static void write_resolver(const struct network_spec *spec, struct buffer *out)
 void network_plan_mounts(const struct supervisor *supervisor, struct mount_plan *plan)
 {
     plan->host_network = supervisor->spec.network.mode == NET_HOST;
+    plan->shares_hosts = supervisor->spec.network.mode == NET_PRIVATE;
     plan->added_hosts = supervisor->network->added_hosts.data;
     plan->resolver = supervisor->network->resolver.data;
 }
@@ -119,7 +120,7 @@ static int open_confined(struct supervisor *supervisor, int *fds, struct error *
 static int fail_without_tun(int code, struct error *error)
 {
     errno = code;
-    error_set_errno(error, "this network needs /dev/net/tun");
+    error_set_errno(error, "--net nat needs /dev/net/tun");
     if (code == EACCES)
         error_add_hint(error, "its usual mode is 666");
     else if (code == ENODEV)
@@ -135,13 +136,17 @@ static int open_full(struct supervisor *supervisor, int socket, int *fds, struct
     struct network *network = supervisor->network;
     if (link_open_all(socket, spec->rule_count > 0, fds, &network->tun_error, error) < 0)
         return -1;
-    /* An allow-list loses only direct connections, and `inspect` says so. */
-    if (network->tun_error && spec->rule_count == 0)
+    if (network->tun_error && spec->mode == NET_NAT && spec->rule_count == 0)
         return fail_without_tun(network->tun_error, error);
-    if (network->tun_error && spec->mode == NET_NAT)
-        notice("only the proxy leads out, since /dev/net/tun cannot be used: %s",
+    if (network->tun_error && has_nat(spec))
+        notice("%s out of this sandbox, since /dev/net/tun cannot be used: %s",
+               spec->rule_count > 0 ? "only the proxy leads"
+                                    : "nothing but its private network leads",
                strerror(network->tun_error));
-    return 0;
+    if (spec->mode != NET_PRIVATE || spec->rule_count == 0)
+        return 0;
+    fds[HELPER_MEMBERS] = membership_open_dialler(supervisor, error);
+    return fds[HELPER_MEMBERS] < 0 ? -1 : 0;
 }
 
 int network_start(struct supervisor *supervisor, int socket, struct error *error)
@@ -217,6 +222,8 @@ void network_add_stats(const struct supervisor *supervisor, cJSON *stats)
     const struct helper_plan *plan = supervisor->network->helper.plan;
     uint64_t in = plan ? plan->counters.bytes_in : 0;
     uint64_t out = plan ? plan->counters.bytes_out : 0;
+    ports_add_bytes(supervisor, &in, &out);
+    membership_add_bytes(supervisor, &in, &out);
     cJSON *network = cJSON_AddObjectToObject(stats, "network");
     cJSON_AddNumberToObject(network, "bytes_in", (double)in);
     cJSON_AddNumberToObject(network, "bytes_out", (double)out);

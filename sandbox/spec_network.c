@@ -5,12 +5,26 @@
 #include <string.h>
 #include <strings.h>
 
+static int apply_private(struct spec *spec, const char *name, struct error *error)
+{
+    if (!*name)
+        return fail(error, "a private network needs a name; write it like private:backend");
+    if (check_name("private network", name, "", error) < 0)
+        return -1;
+    free(spec->network.private_name);
+    spec->network.private_name = xstrdup(name);
+    spec->network.mode = NET_PRIVATE;
+    spec->network.chosen = true;
+    return 0;
+}
+
 int apply_net(struct spec *spec, const char *text, struct error *error)
 {
     static const char *const modes[] = {
         [NET_NONE] = "none", [NET_HOST] = "host", [NET_NAT] = "nat", NULL};
-    if (starts_with(text, "private:"))
-        return fail(error, "'%s' is not in this version of hutch; use none, nat or host", text);
+    size_t length = strcspn(text, ":");
+    if (length == strlen("private") && strncasecmp(text, "private", length) == 0)
+        return apply_private(spec, text + length + (text[length] == ':'), error);
     int mode = option_choose(text, modes, "a kind of network", error);
     if (mode < 0)
         return -1;

@@ -5,7 +5,9 @@
  * request: whatever follows its body is dropped. */
 #include "netns/helper/net.h"
 #include "netns/http.h"
+#include "netns/private.h"
 
+#include <errno.h>
 #include <string.h>
 
 #define HEAD_SECONDS 60
@@ -227,7 +229,23 @@ static const struct added_host *find_added_host(const char *name)
     return NULL;
 }
 
-static void route_request(struct exchange *exchange)
+/* The other members of a private network need no rule. False if the host is not one of them. */
+static bool route_to_member(struct exchange *exchange)
+{
+    if (plan->fds[HELPER_MEMBERS] < 0)
+        return false;
+    int socket =
+        private_dial(plan->fds[HELPER_MEMBERS], exchange->request.host, exchange->request.port);
+    if (socket < 0 && errno == ENOENT)
+        return false;
+    if (socket < 0)
+        answer_failure(exchange, strerrordesc_np(errno));
+    else
+        relay_adopt(&exchange->relay, socket, on_connected);
+    return true;
+}
+
+static void route_by_rules(struct exchange *exchange)
 {
     const char *host = exchange->request.host;
     uint16_t port = exchange->request.port;
@@ -270,8 +288,8 @@ static void on_request_head(struct relay *relay, const char *data, size_t size)
     buffer_drop_front(&exchange->from_client, head_size);
     if (fault)
         answer(exchange, 400, fault);
-    else
-        route_request(exchange);
+    else if (!route_to_member(exchange))
+        route_by_rules(exchange);
 }
 
 static void on_head_late(void *owner)
