@@ -1,8 +1,8 @@
 """A small world for the network's tests: a host to run hutch on, and an internet with real servers.
 Nothing in it has a route out, and every address that the tests try is one of its own.
 
-A test takes `world`, and `online` for the least privileged caller on that host; `world.adopt`
-moves any other caller there.
+A test file lists this in `pytest_plugins`. Its tests take `world`, and `online` for the least
+privileged caller on that host; `world.adopt` moves any other caller there. PYTEST_DONT_REWRITE
 """
 
 import json
@@ -117,14 +117,15 @@ class World:
     def start_name_server(self):
         files = {
             "resolv.conf": "search corp.test\nnameserver 127.0.0.54\nnameserver 127.0.0.53\n",
-            "hosts": f"127.0.0.1 localhost\r\n# {OTHER_V4} listed.test\n{SERVER_V4} x Listed.test\n",
+            "hosts": f"127.0.0.1 localhost\n#{OTHER_V4} listed.test\n{SERVER_V4} Listed.test\r\n",
         }
         for name, text in files.items():
             (self.folder / name).write_text(text)
             self.host.replace_file(f"/etc/{name}", self.folder / name)
         self.host.serve(
-            *"dnsmasq -k -C /dev/null --pid-file= --user=root --group=root --no-resolv".split(),
-            *"--no-hosts --bind-interfaces --listen-address=127.0.0.53 --local=/#/".split(),
+            *("dnsmasq", "-k", "-C", "/dev/null", "--pid-file=", "--user=root", "--group=root"),
+            *("--no-resolv", "--no-hosts", "--local=/#/"),
+            *("--bind-interfaces", "--listen-address=127.0.0.53"),
             *("--log-queries", f"--log-facility={self.folder}/queries"),
             *(f"--host-record={name},{addresses}" for name, addresses in NAMES.items()),
             f"--txt-record=long.test,{LONG_TEXT}",

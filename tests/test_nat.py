@@ -19,14 +19,14 @@ from network_kit import (
     PRIVATE_V4,
     events,
     fetch,
-    online,  # noqa: F401
     python,
     refusal,
     start,
     url,
-    world,  # noqa: F401
 )
 from networks import HOST_V4, HOST_V6, SERVER_V4, SERVER_V6
+
+pytest_plugins = ["network_kit"]
 
 NAT = ("--net", "nat")
 GATEWAY = ("--add-host", "outside:host-gateway")
@@ -296,7 +296,9 @@ for _ in range(2500):
 
 def test_a_flood_of_refusals_is_counted_and_not_all_logged(nat):
     count = 3000
-    python(nat, f"import socket\nfor _ in range({count}): socket.socket().connect_ex(('10.9.8.7', 9))")
+    python(
+        nat, f"import socket\nfor _ in range({count}): socket.socket().connect_ex(('10.9.8.7', 9))"
+    )
 
     def accounted():
         return sum(event.get("unlogged", 1) for event in events(nat, "refused"))

@@ -19,14 +19,13 @@ struct query {
     struct sockaddr_in client;
     struct watch server;
     struct timer timer;
-    size_t first_server, tried;
+    size_t tried;
     size_t size;
     uint8_t data[];
 };
 
 static struct watch datagrams;
 static int query_count;
-static size_t preferred_server; /* the last that answered */
 
 static void reply(const struct sockaddr_in *client, const uint8_t *data, size_t size)
 {
@@ -71,7 +70,6 @@ static void on_answer(void *owner, uint32_t events)
         ask_next_server(query);
         return;
     }
-    preferred_server = (query->first_server + query->tried - 1) % resolver_servers()->count;
     reply(&query->client, answer, (size_t)size);
     end_query(query);
 }
@@ -82,8 +80,7 @@ static void ask_next_server(void *owner)
     const struct endpoints *servers = resolver_servers();
     watch_close(&query->server);
     while (query->tried < servers->count) {
-        const union endpoint *server =
-            &servers->items[(query->first_server + query->tried++) % servers->count];
+        const union endpoint *server = &servers->items[query->tried++];
         AUTO_CLOSE int fd =
             socket(server->any.sa_family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
         if (fd < 0 || connect(fd, &server->any, sizeof(*server)) < 0 ||
@@ -138,7 +135,7 @@ static void on_query(void *owner, uint32_t events)
         report_limit(MAX_QUERIES, "DNS queries");
     } else {
         struct query *query = xcalloc(1, sizeof(*query) + size);
-        *query = (struct query){.client = client, .first_server = preferred_server, .size = size};
+        *query = (struct query){.client = client, .size = size};
         memcpy(query->data, data, size);
         query_count++;
         ask_next_server(query);
@@ -158,10 +155,8 @@ static void on_connected(struct relay *relay, int code)
 static struct relay *new_stream(int socket)
 {
     struct relay *relay = xcalloc(1, sizeof(*relay));
-    const struct endpoints *servers = resolver_servers();
-    for (size_t i = 0; reach_is_open(&allowed, 0) && i < servers->count; i++)
-        relay->candidates.items[relay->candidates.count++] =
-            servers->items[(preferred_server + i) % servers->count];
+    if (reach_is_open(&allowed, 0))
+        relay->candidates = *resolver_servers();
     if (relay_start(relay, socket))
         relay_connect(relay, on_connected);
     return relay;

@@ -11,8 +11,6 @@
 #include <string.h>
 
 #define HEAD_SECONDS 60
-/* Behind an upstream proxy, the host often cannot look outside names up at all. */
-#define OPTIONAL_LOOKUP_SECONDS 1
 
 struct exchange {
     struct relay relay;
@@ -173,11 +171,10 @@ static void on_trusted_found(void *owner, const struct addresses *found, const c
     relay_settle(&exchange->relay);
 }
 
-static void go_upstream(void *owner)
+/* Also for a name that could not be looked up: behind a proxy, a host often knows no outside name.
+ */
+static void go_upstream(struct exchange *exchange)
 {
-    struct exchange *exchange = owner;
-    if (exchange->lookup)
-        lookup_abandon(exchange->lookup);
     exchange->relay.candidates.count = 0;
     exchange->lookup = lookup_start(exchange->upstream->host, on_trusted_found, exchange);
 }
@@ -193,7 +190,6 @@ static void on_host_found(void *owner, const struct addresses *found, const char
     struct exchange *exchange = owner;
     const struct http_request *request = &exchange->request;
     exchange->lookup = NULL;
-    timer_stop(&exchange->relay.timer);
     const struct in6_addr *refused = NULL;
     const char *reason = NULL;
     for (size_t i = 0; i < found->count; i++) {
@@ -265,8 +261,6 @@ static void route_by_rules(struct exchange *exchange)
         exchange->upstream =
             upstream_for(&plan->upstreams, exchange->request.is_tunnel, host, port);
         exchange->lookup = lookup_start(host, on_host_found, exchange);
-        if (exchange->upstream && exchange->is_named)
-            timer_start(&exchange->relay.timer, OPTIONAL_LOOKUP_SECONDS, go_upstream, exchange);
     }
 }
 

@@ -9,6 +9,8 @@
 #include <string.h>
 #include <strings.h>
 #include <sys/epoll.h>
+#include <sys/uio.h>
+#include <unistd.h>
 
 #define DNS_PORT 53
 #define MAX_HOSTS_FILE (32 * MIB)
@@ -63,6 +65,42 @@ static void on_socket_state(void *data, ares_socket_t fd, int readable, int writ
     watch_set(watch, (readable ? EPOLLIN : 0) | (writable ? EPOLLOUT : 0));
 }
 
+/* When a name server is down, the kernel hands the error for one query to the send of the next, and
+ * c-ares would leave the first to time out. Sending again earns an error that it reads. That is all
+ * that these five change. */
+static ares_ssize_t send_query(ares_socket_t fd, const struct iovec *parts, int count, void *data)
+{
+    (void)data;
+    ssize_t sent = writev(fd, parts, count);
+    return sent < 0 && errno == ECONNREFUSED ? writev(fd, parts, count) : sent;
+}
+
+static ares_socket_t open_socket(int domain, int type, int protocol, void *data)
+{
+    (void)data;
+    return socket(domain, type | SOCK_NONBLOCK | SOCK_CLOEXEC, protocol);
+}
+
+static int close_socket(ares_socket_t fd, void *data)
+{
+    (void)data;
+    return close(fd);
+}
+
+static int connect_socket(ares_socket_t fd, const struct sockaddr *address, ares_socklen_t size,
+                          void *data)
+{
+    (void)data;
+    return connect(fd, address, size);
+}
+
+static ares_ssize_t receive_answer(ares_socket_t fd, void *answer, size_t room, int flags,
+                                   struct sockaddr *from, ares_socklen_t *from_size, void *data)
+{
+    (void)data;
+    return recvfrom(fd, answer, room, flags, from, from_size);
+}
+
 int resolver_start(struct error *error)
 {
     if (read_file(AT_FDCWD, "/etc/hosts", &hosts_file) < 0 && errno != ENOENT)
@@ -84,6 +122,9 @@ int resolver_start(struct error *error)
         servers.items[servers.count++] = endpoint_of(&address, DNS_PORT);
     }
     ares_free_data(list);
+    static const struct ares_socket_functions functions = {
+        open_socket, close_socket, connect_socket, receive_answer, send_query};
+    ares_set_socket_functions(channel, &functions, NULL);
     return 0;
 }
 
