@@ -117,6 +117,8 @@ int store_remove_tree(const struct store *store, int dir, const char *name, stru
 
 struct image {
     struct strings layers; /* names of folders in STORE_LAYERS, lowest first */
+    cJSON *config;         /* as image_config_check in images.h leaves it; NULL is like {} */
+    uint64_t size;         /* of the files in its layers */
 };
 
 /* Takes a shared lock on the set of images, which keeps every layer in place until the returned
@@ -145,11 +147,11 @@ int image_check_name(const char *name, struct error *error);
 int images_list(const struct store *store, struct strings *names, struct error *error);
 /* An image's record, as docs/store.md describes it. */
 cJSON *image_read_record(const struct store *store, const char *name, struct error *error);
-/* Makes `tree`, a folder in `work` that is already on the disk, the only layer of the image
- * `name`, in place of any image of that name. Adds "layers" to `record`. */
+/* Makes `tree`, a folder in `work`, the only layer of the image `name`: see image_save. */
 int image_publish(const struct store *store, const char *name, const struct work *work,
                   const char *tree, cJSON *record, struct error *error);
 /* Fails with kind "busy" while a sandbox uses the image. */
 int image_remove(const struct store *store, const char *name, struct error *error);
-/* Removes the layers that no image and no sandbox uses. Cheap when images use them all. */
+/* Removes the layers that no image, sandbox, work or cache entry uses.
+ * Cheap when images use them all. */
 int images_collect_layers(const struct store *store, struct error *error);

@@ -1,7 +1,7 @@
 /* hutch-image: the helper that makes images. Private to it. */
 #pragma once
 
-#include "rootfs/store.h"
+#include "rootfs/images.h"
 
 /* ---- layer.c ---- */
 

@@ -56,14 +56,6 @@ static int fill_and_publish(struct filling *filling, const char *name, struct er
     if (id_map_run(&store->ids, fill_in_child, filling, error) < 0)
         return -1;
 
-    /* One sync for all costs far less than one for each file. */
-    if (progress_due())
-        progress_show("writing to the disk");
-    int synced = syncfs(filling->work->fd);
-    progress_clear();
-    if (synced < 0)
-        return fail_errno(error, "cannot write the image to the disk");
-
     AUTO_JSON cJSON *record = cJSON_CreateObject();
     cJSON_AddNumberToObject(record, "created", (double)(int64_t)epoch_seconds());
     cJSON_AddNumberToObject(record, "size", (double)filling->facts->size);
@@ -88,6 +80,7 @@ int make_image(struct store *store, const char *name, const struct recipe *recip
 
     /* Layers first: while the work folder is there, a sweep would make up for a crash. */
     struct error untidy;
+    unlinkat(work.fd, WORK_HELD, 0);
     int collected = images_collect_layers(store, &untidy);
     if ((work_end(store, &work, &untidy) < 0 || collected < 0) && result == 0)
         notice("%s", untidy.text);

@@ -12,7 +12,9 @@
 
 static int run(struct store *store, int count, char **words, struct error *error)
 {
-    if (count == 1 && strcmp(words[0], "default") == 0)
+    if (count == 3 && strcmp(words[0], "obtain") == 0 && strcmp(words[1], IMAGE_DEFAULT) != 0)
+        return image_find(store, words[1], &(struct image){0}, error);
+    if (count == 3 && strcmp(words[0], "obtain") == 0)
         return bootstrap_image(store, IMAGE_DEFAULT, &(struct bootstrap){.only_if_missing = true},
                                error);
     if (count >= 4 && strcmp(words[0], "bootstrap") == 0) {
@@ -44,5 +46,7 @@ int main(int argc, char **argv)
         result = run(&store, argc - 1, argv + 1, &error);
         store_close(&store);
     }
+    if (result < 0 && argc > 1 && strcmp(argv[1], "obtain") == 0)
+        return write_all(1, &error, sizeof(error)) < 0 ? error_report(&error) : EXIT_HUTCH_ERROR;
     return result < 0 ? error_report(&error) : 0;
 }
