@@ -5,13 +5,14 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 product_packages=(
     gcc libc6-dev make cmake pkg-config
     libarchive-dev libcap-dev libcjson-dev libgit2-dev libmnl-dev libseccomp-dev zlib1g-dev
-    libnl-route-3-dev
+    libc-ares-dev libnl-route-3-dev libslirp-dev
     debian-archive-keyring mmdebstrap mount uidmap
 )
 test_packages=(
     libcmocka-dev python3-numpy python3-pytest python3-pytest-xdist python3-yaml
     bsdutils busybox-static bzip2 gdb git iputils-ping nodejs procps runc strace tmux vim-tiny
     xz-utils zstd
+    curl dnsmasq-base iproute2 nginx openssl python3-pip-whl tinyproxy-bin
     curl iproute2 postgresql python3-django python3-psycopg2 python3-websockets
 )
 sanitizer_packages=(clang libclang-rt-dev)
