@@ -4,17 +4,22 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 
 product_packages=(
     gcc libc6-dev make cmake pkg-config
-    libarchive-dev libcap-dev libcjson-dev libgit2-dev libmnl-dev libseccomp-dev zlib1g-dev
-    libc-ares-dev libnl-route-3-dev libslirp-dev
+    libarchive-dev libc-ares-dev libcap-dev libcjson-dev libcurl4-openssl-dev libgit2-dev
+    libisal-dev libmnl-dev libnl-route-3-dev libseccomp-dev libslirp-dev libssl-dev zlib1g-dev
     debian-archive-keyring mmdebstrap mount uidmap
 )
+# The tests start their own copies of these. Each has a service of its name, which is left off.
+server_packages=(docker-registry nginx postgresql)
 test_packages=(
-    libcmocka-dev python3-numpy python3-pytest python3-pytest-xdist python3-yaml
-    bsdutils busybox-static bzip2 gdb git iputils-ping nodejs procps runc strace tmux vim-tiny
-    xz-utils zstd
-    curl dnsmasq-base iproute2 nginx openssl python3-pip-whl tinyproxy-bin
-    curl iproute2 postgresql python3-django python3-psycopg2 python3-websockets
+    libcmocka-dev python3-pytest python3-pytest-xdist python3-yaml
+    python3-django python3-numpy python3-pip-whl python3-psycopg2 python3-websockets
+    bsdutils busybox-static bzip2 gdb git nodejs procps strace tmux vim-tiny xz-utils zstd
+    curl dnsmasq-base iproute2 iputils-ping openssl tinyproxy-bin
+    runc skopeo umoci
+    "${server_packages[@]}"
 )
+# Some builds of nodejs bring their own, and conflict with Debian's.
+command -v npm >/dev/null || test_packages+=(npm)
 sanitizer_packages=(clang libclang-rt-dev)
 lint_packages=(clang-tidy git libcmocka-dev python3-venv shellcheck)
 
@@ -39,8 +44,14 @@ install_packages() {
     fi
     echo "Installing: ${missing[*]}"
     "${as_root[@]}" apt-get update -qq
-    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    # Offline, systemctl starts nothing that a package asks it to.
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive SYSTEMD_OFFLINE=1 \
         apt-get install -qq -y --no-install-recommends "${missing[@]}" >/dev/null
+    for package in "${server_packages[@]}"; do
+        if [[ " ${missing[*]} " == *" $package "* && -d /run/systemd/system ]]; then
+            "${as_root[@]}" systemctl --quiet disable "$package.service"
+        fi
+    done
 }
 
 # build FOLDER [CMAKE-OPTION...]
