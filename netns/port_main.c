@@ -2,18 +2,17 @@
  * network namespace, but outside its processes and limits, with no capability and few system calls.
  * The only sockets of the host that it holds are the listeners that it is given, and their clients.
  */
+#include "netns/lockdown.h"
 #include "netns/port_wire.h"
 
 #include <errno.h>
-#include <seccomp.h>
 #include <signal.h>
 #include <stdlib.h>
-#include <sys/capability.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/param.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #define FULL_REPORT_INTERVAL 60
@@ -144,31 +143,21 @@ static int make_room(struct error *error)
     return 0;
 }
 
-static int lock_down(struct error *error)
-{
-    static const int calls[] = {
-        SCMP_SYS(accept4),    SCMP_SYS(brk),         SCMP_SYS(clock_gettime), SCMP_SYS(close),
-        SCMP_SYS(connect),    SCMP_SYS(epoll_ctl),   SCMP_SYS(epoll_pwait),   SCMP_SYS(epoll_wait),
-        SCMP_SYS(exit_group), SCMP_SYS(getpeername), SCMP_SYS(getsockname),   SCMP_SYS(getsockopt),
-        SCMP_SYS(madvise),    SCMP_SYS(mmap),        SCMP_SYS(munmap),        SCMP_SYS(read),
-        SCMP_SYS(recvfrom),   SCMP_SYS(recvmsg),     SCMP_SYS(sendto),        SCMP_SYS(setsockopt),
-        SCMP_SYS(shutdown),   SCMP_SYS(splice),      SCMP_SYS(write),
-    };
-    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(EPERM));
-    int failed = !filter;
-    for (size_t i = 0; i < COUNT(calls) && !failed; i++)
-        failed = seccomp_rule_add(filter, SCMP_ACT_ALLOW, calls[i], 0);
-    cap_t none = cap_init();
-    failed = failed ||
-             seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(socket), 1,
-                              SCMP_A0(SCMP_CMP_EQ, AF_INET)) ||
-             seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(socket), 1,
-                              SCMP_A0(SCMP_CMP_EQ, AF_INET6)) ||
-             cap_set_proc(none) < 0 || prctl(PR_SET_DUMPABLE, 0) < 0 || seccomp_load(filter);
-    cap_free(none);
-    seccomp_release(filter);
-    return failed ? fail(error, "cannot lock hutch-ports down") : 0;
-}
+static const struct allowed_call calls[] = {
+    {SYS_socket, true, 0, AF_INET},
+    {SYS_socket, true, 0, AF_INET6},
+    {SYS_accept4},
+    {SYS_connect},
+    {SYS_shutdown},
+    {SYS_splice},
+    {SYS_recvfrom},
+    {SYS_recvmsg},
+    {SYS_sendto},
+    {SYS_getsockname},
+    {SYS_getpeername},
+    {SYS_getsockopt},
+    {SYS_setsockopt},
+};
 
 static int set_up(struct error *error)
 {
@@ -182,7 +171,7 @@ static int set_up(struct error *error)
     if (make_room(error) < 0 || relays_prepare(counters, on_relay_closed, error) < 0)
         return -1;
     watch_start(&self.channel, PORTS_CHANNEL, EPOLLIN, on_message, NULL);
-    return lock_down(error);
+    return helper_lock_down(calls, COUNT(calls), error);
 }
 
 int main(void)

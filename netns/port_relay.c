@@ -187,24 +187,27 @@ static void on_ready(void *owner, uint32_t events)
 static void connect_inside(struct relay *relay);
 
 /* With no server on a port that the kernel also hands out to clients, a socket can meet itself. */
-static bool is_connected(int socket, uint16_t inner_port)
+static bool has_met_itself(int socket)
 {
     union socket_address own = {0};
     union socket_address peer = {0};
+    socklen_t size = sizeof(own);
+    return getsockname(socket, &own.any, &size) == 0 &&
+           getpeername(socket, &peer.any, &size) == 0 && *port_of(&own) == *port_of(&peer);
+}
+
+static bool has_found_server(int socket)
+{
     int failure = 0;
     return getsockopt(socket, SOL_SOCKET, SO_ERROR, &failure, &(socklen_t){sizeof(int)}) == 0 &&
-           failure != ECONNREFUSED &&
-           getsockname(socket, &own.any, &(socklen_t){sizeof(own)}) == 0 &&
-           (ntohs(*port_of(&own)) != inner_port ||
-            getpeername(socket, &peer.any, &(socklen_t){sizeof(peer)}) < 0 ||
-            memcmp(&own, &peer, sizeof(own)) != 0);
+           failure != ECONNREFUSED && !has_met_itself(socket);
 }
 
 static void on_connected(void *owner, uint32_t events)
 {
     struct relay *relay = ((struct end *)owner)->relay;
-    if (!is_connected(relay->server.socket.fd, relay->inner_port)) {
-        watch_close(&relay->server.socket);
+    if (!has_found_server(relay->server.socket.fd)) {
+        close_end(&relay->server, true);
         relay->target++;
         connect_inside(relay);
         return;

@@ -3,7 +3,7 @@ target_sources(netns PRIVATE companion.c port_forwarder.c port_listen.c port_rul
                              private_filter.c private_hosts.c private_member.c private_roster.c)
 
 add_executable(hutch-ports port_main.c port_relay.c)
-target_link_libraries(hutch-ports PRIVATE netns PkgConfig::CAP PkgConfig::SECCOMP)
+target_link_libraries(hutch-ports PRIVATE netns netns_lockdown)
 hutch_program(hutch-ports libexec/hutch)
 
 pkg_check_modules(NL_ROUTE REQUIRED IMPORTED_TARGET libnl-route-3.0)
