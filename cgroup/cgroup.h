@@ -42,6 +42,9 @@ int door_pass(const struct door *door, struct error *error);
  * to it that every command has a cgroup namespace. */
 int door_seal(struct door *door, struct error *error);
 
+/* Keeps the calling process from seeing the names of the cgroups above its own. */
+int cgroup_namespace_make(void);
+
 /* ---- scope.c ---- */
 
 enum cgroup_source {

@@ -60,13 +60,21 @@ static bool sees_only_top_cgroups(void)
     return true;
 }
 
-static int unshare_cgroups(struct error *error)
+int cgroup_namespace_make(void)
 {
     if (unshare(CLONE_NEWCGROUP) == 0)
         return 0;
-    error_set_errno(error, "cannot make a cgroup namespace");
     /* An outer hutch forbids it, and has made one that hides as much. */
-    return error->code == EPERM && sees_only_top_cgroups() ? 0 : -1;
+    int cause = errno;
+    if (cause == EPERM && sees_only_top_cgroups())
+        return 0;
+    errno = cause;
+    return -1;
+}
+
+static int unshare_cgroups(struct error *error)
+{
+    return cgroup_namespace_make() < 0 ? fail_errno(error, "cannot make a cgroup namespace") : 0;
 }
 
 int door_pass(const struct door *door, struct error *error)

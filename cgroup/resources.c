@@ -13,7 +13,8 @@
 
 #define LEAST_PIDS 2      /* init and one command */
 #define MOST_PIDS 4194304 /* the kernel's PID_MAX_LIMIT */
-#define CGROUP_FIX "for a hard limit, give --cgroup-parent an empty cgroup delegated to you"
+#define CGROUP_FIX \
+    "for a hard limit, see `hutch doctor`, or give --cgroup-parent a delegated cgroup"
 
 struct resources {
     struct limits limits;
