@@ -143,6 +143,8 @@ ssize_t receive_with_fds(int socket, void *data, size_t size, int *fds, size_t *
 char *installed_path(const char *relative);
 /* Closes every descriptor above 2 that is not listed. Negative entries are ignored. */
 int close_other_fds(const int *keep, size_t count);
+/* Raises the soft limit on open files to the hard one, or puts it back. */
+void raise_file_limit(bool raised);
 /* Unblocks every signal and restores every default action. */
 void reset_signals(void);
 /* Blocks all that can be, also the two that libc keeps for its threads. */

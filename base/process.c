@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -44,6 +45,14 @@ int close_other_fds(const int *keep, size_t count)
             return 0;
         first = next_kept + 1;
     }
+}
+
+void raise_file_limit(bool raised)
+{
+    static struct rlimit given;
+    if (given.rlim_max > 0 || getrlimit(RLIMIT_NOFILE, &given) == 0)
+        setrlimit(RLIMIT_NOFILE,
+                  &(struct rlimit){raised ? given.rlim_max : given.rlim_cur, given.rlim_max});
 }
 
 void reset_signals(void)

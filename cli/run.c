@@ -48,20 +48,17 @@ static int create(const struct arguments *arguments, const cJSON *merged, bool k
     options_add_defaults(options);
     if (spec_parse(options, &creation->spec, error) < 0)
         return -1;
-    const char *entrypoint = creation->spec.entrypoint;
-    if (entrypoint && *entrypoint)
-        strings_add(&creation->argv, entrypoint);
     strings_add_all(&creation->argv, &arguments->words);
-    for (size_t i = 0; keep && i < creation->argv.count; i++)
-        if (!is_utf8(creation->argv.items[i], strlen(creation->argv.items[i])))
-            return fail(error, "the command is not UTF-8 text, so it cannot be stored");
+    enum purpose purpose = FOR_ONE_COMMAND;
+    if (keep)
+        purpose = json_bool(arguments->flags, "service", false) ? FOR_SERVICE : FOR_STAYING;
 
     /* What dead processes left in the store is swept later, while the sandbox is starting. */
     if (store_open(&creation->store, error) < 0)
         return -1;
     creation->has_store = true;
-    if (record_create(&creation->store, &creation->spec, &creation->argv, keep, &creation->record,
-                      error) < 0) {
+    if (record_create(&creation->store, &creation->spec, purpose, &creation->argv,
+                      &creation->record, error) < 0) {
         records_sweep(&creation->store);
         return -1;
     }
@@ -225,6 +222,7 @@ const struct command command_run = {
 };
 
 static const struct flag start_flags[] = {
+    {"service", 0, FLAG_SWITCH, NULL, "with no COMMAND, run the image's"},
     {"json", 0, FLAG_SWITCH, NULL, "print what `hutch inspect` would, in place of the name"},
     {0},
 };

@@ -16,7 +16,6 @@
 #include <unistd.h>
 
 #define MAX_REPORT MIB
-#define MAX_EXPORTS (2 * MIB)
 #define STARTUP_SECONDS 30
 /* An interrupt that reached bash before it began the command would be lost. */
 #define INTERRUPT_NOT_BEFORE 0.02
@@ -75,7 +74,8 @@ static void send_command(struct shell *shell)
     pid_t bash;
     if (ioctl(shell->input.sink.fd, TIOCGSID, &bash) == 0 && bash > 0)
         prlimit(bash, TAG_LIMIT, &(struct rlimit){TAG_OF(run->id), RLIM_INFINITY}, NULL);
-    replace_text(&shell->term, run->term);
+    if (!run->saves_state)
+        replace_text(&shell->term, run->term);
     run->sent = true;
     run->sent_at = monotonic_seconds();
     give_orders(shell, needs_script ? text : NULL, needs_script ? strlen(text) : 0, &orders);
@@ -95,8 +95,9 @@ static void finish(struct shell *shell, int exit_code)
 {
     stop_timers(shell);
     shell->busy = false;
-    shell->exit_code = shell->timed_out ? EXIT_TIMED_OUT : exit_code;
-    if (!shell->run.is_prompt)
+    if (!shell->run.saves_state)
+        shell->exit_code = shell->timed_out ? EXIT_TIMED_OUT : exit_code;
+    if (!shell->run.is_prompt && !shell->run.saves_state)
         shell->last_status = shell->exit_code;
     output_drain(&shell->output);
     shell->finished(shell->owner);
@@ -160,16 +161,16 @@ static void command_ended(struct shell *shell, int exit_code)
 
 /* ---- Reports ---- */
 
-static void read_exports(struct shell *shell)
+static void read_dump(const struct shell *shell, struct buffer *into)
 {
     off_t size = lseek(shell->dump, 0, SEEK_CUR);
     if (size <= 0)
         return;
     lseek(shell->dump, 0, SEEK_SET);
-    if ((size_t)size > MAX_EXPORTS)
+    if ((size_t)size > MAX_SHELL_DUMP)
         return;
-    buffer_truncate(&shell->exports, 0);
-    buffer_read(&shell->exports, shell->dump, (size_t)size);
+    buffer_truncate(into, 0);
+    buffer_read(into, shell->dump, (size_t)size);
     lseek(shell->dump, 0, SEEK_SET);
 }
 
@@ -185,7 +186,7 @@ static void take_status(struct shell *shell, const char *text)
         return;
     if (starts_with(end, " /"))
         replace_text(&shell->directory, end + 1);
-    read_exports(shell);
+    read_dump(shell, is_command && shell->run.saves_state ? &shell->state : &shell->exports);
 
     if (is_command) {
         command_ended(shell, status);
@@ -193,6 +194,7 @@ static void take_status(struct shell *shell, const char *text)
         timer_stop(&shell->startup_timer);
         shell->phase = BASH_READY;
         shell->skip_startup_files = false;
+        buffer_free(&shell->state);
         if (shell->busy)
             send_command(shell);
     }
@@ -383,6 +385,7 @@ void shell_close(struct shell *shell)
     close_fd(&shell->slave);
     strings_free(&shell->env);
     buffer_free(&shell->exports);
+    buffer_free(&shell->state);
     free(shell->directory);
     free(shell->user);
     free(shell->term);
@@ -395,14 +398,15 @@ int shell_run(struct shell *shell, const struct shell_command *command, struct e
     clear_run(shell);
     shell->run = (struct shell_run){.id = ++shell->channel->last_id,
                                     .null_stdin = command->null_stdin,
-
-                                    .is_prompt = command->is_prompt};
+                                    .is_prompt = command->is_prompt,
+                                    .saves_state = command->saves_state};
     replace_text(&shell->run.text, command->text);
     replace_text(&shell->run.term, command->term);
     shell->busy = true;
     shell->timed_out = shell->failed = false;
 
-    shell_reset_terminal(shell, command);
+    if (!command->saves_state)
+        shell_reset_terminal(shell, command);
     if (shell->phase == BASH_READY)
         send_command(shell);
     return 0;

@@ -4,6 +4,7 @@
 #include "exec/exec.h"
 
 #define MAX_SHELL_INPUT (16 * MIB)
+#define MAX_SHELL_DUMP (2 * MIB) /* of the exports, or of the state */
 
 struct shell_command {
     const char *text;
@@ -12,6 +13,7 @@ struct shell_command {
     bool keeps_typed_ahead; /* input that the last command left unread */
     const char *term;       /* a person's kind of terminal; NULL when a program is the reader */
     bool is_prompt;         /* in place of `text`: let the person type a command, into `typed` */
+    bool saves_state;       /* in place of `text`: write what another bash needs, into `state` */
 };
 
 struct shell {
@@ -30,6 +32,8 @@ struct shell {
     char *directory;
     struct buffer exports; /* as `export -p` prints them */
     char *typed;
+    /* Variables, functions, aliases and options, as a script. The next bash to start runs it. */
+    struct buffer state;
     struct child bash;
 
     /* The rest is shell.c's. */
@@ -53,7 +57,7 @@ struct shell {
     struct shell_run {
         uint32_t id;
         char *text, *term;
-        bool null_stdin, is_prompt;
+        bool null_stdin, is_prompt, saves_state;
         bool sent, reported, was_interrupted;
         double sent_at;
         int kill_rounds;

@@ -68,6 +68,27 @@ static const char functions[] =
     /* A command that ends bash leaves its last directory and variables for the next bash. */
     "trap '{ \\builtin export -p >&" DUMP "; _hutch_report 0 0; } 2>/dev/null ||:' EXIT\n";
 
+/* Prints the shell's state as a script. Bash's own variables belong to one process, and hutch's
+ * functions are there already. Options come last, since `set -e` would apply to the rest; but a
+ * function's text may need extglob to be read at all. */
+static const char save_state[] =
+    "( \\builtin set +eux; \\builtin unset IFS\n"
+    "  \\builtin echo '\\builtin shopt -s extglob; \\builtin shopt -u expand_aliases'\n"
+    "  for _hutch_name in $(\\builtin compgen -v); do case $_hutch_name in\n"
+    "    BASH|BASH_*|BASHOPTS|BASHPID|COMP_WORDBREAKS|DIRSTACK|EPOCH*|EUID|FUNCNAME|GROUPS|HISTCMD) ;;\n"
+    "    HOSTNAME|IFS|LINENO|PIPESTATUS|PPID|PWD|RANDOM|SECONDS|SHELLOPTS|SHLVL|SRANDOM|UID|_) ;;\n"
+    "    _hutch_*) ;;\n"
+    "    *) \\builtin declare -p \"$_hutch_name\" ;;\n"
+    "  esac; done\n"
+    "  \\builtin set -f\n"
+    "  for _hutch_name in $(\\builtin compgen -A function -X '_hutch_*'); do\n"
+    "    \\builtin declare -f -- \"$_hutch_name\"\n"
+    "  done\n"
+    "  \\builtin declare -Fx; \\builtin alias -p; \\builtin umask -p\n"
+    ") >&" DUMP " ||:\n"
+    "{ [[ -v IFS ]] && \\builtin declare -p IFS; \\builtin shopt -p; \\builtin set +o; } >&" DUMP
+    " ||:\n";
+
 /* What an interactive shell reads, and the part of a login shell's files that sets up tools.
  * /etc/profile itself would replace PATH. */
 static const char startup_files[] =
@@ -108,6 +129,9 @@ void script_startup(const struct shell *shell, uint32_t id, struct buffer *order
     buffer_append_text(script, "{ :\n");
     buffer_append(script, shell->exports.data, shell->exports.size);
     buffer_append_text(script, "} ||:\n");
+    if (shell->state.size > 0)
+        buffer_append_text(script, "\\builtin set +e\n");
+    buffer_append(script, shell->state.data, shell->state.size);
 }
 
 static bool same_text(const char *left, const char *right)
@@ -132,6 +156,11 @@ static bool only_prints(const char *text)
 bool script_command(const struct shell *shell, struct buffer *orders)
 {
     const struct shell_run *run = &shell->run;
+    if (run->saves_state) {
+        buffer_append_text(orders, save_state);
+        append_report(orders, "_hutch_report", run->id);
+        return false;
+    }
     if (!same_text(run->term, shell->term)) {
         buffer_append_text(orders, "\\_hutch_reader ");
         if (run->term)

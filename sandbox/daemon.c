@@ -63,16 +63,25 @@ static void on_command_started(void *owner, const struct error *failure)
         outcome->failure = *failure;
 }
 
-static int start_recorded_command(struct supervisor *supervisor, struct error *error)
+int start_recorded_command(struct supervisor *supervisor,
+                           void (*done)(void *owner, const struct error *failure), void *owner,
+                           struct error *error)
 {
     AUTO_STRINGS struct strings argv = {0};
     json_strings(supervisor->record.json, "command", &argv);
-    if (argv.count == 0)
+    if (argv.count == 0) {
+        done(owner, NULL);
         return 0;
+    }
     struct launch launch = default_launch(supervisor);
     launch.argv = &argv;
+    return start_background(supervisor, &launch, done, owner, error);
+}
+
+static int await_recorded_command(struct supervisor *supervisor, struct error *error)
+{
     static struct outcome outcome;
-    if (start_background(supervisor, &launch, on_command_started, &outcome, error) < 0)
+    if (start_recorded_command(supervisor, on_command_started, &outcome, error) < 0)
         return -1;
     while (!outcome.known && !supervisor->is_over)
         loop_step();
@@ -92,7 +101,7 @@ static int run_daemon(const struct store *store, struct record *record, int owne
 
     if (daemon.supervisor &&
         (stop_on_signals(&daemon, &error) < 0 ||
-         (owner < 0 && start_recorded_command(daemon.supervisor, &error) < 0))) {
+         (owner < 0 && await_recorded_command(daemon.supervisor, &error) < 0))) {
         supervisor_abort(daemon.supervisor);
         daemon.supervisor = NULL;
     }

@@ -78,20 +78,6 @@ int diff_command(const struct store *store, const struct record *record,
     return 0;
 }
 
-/* The helper is hutch's own and runs outside, so its one line of JSON passes as it is. */
-static cJSON *finish_diff(const struct request *request, const struct buffer *output,
-                          struct error *error)
-{
-    (void)request;
-    const char *text = buffer_text(output);
-    if (output->size == 0 || strcspn(text, "\n") != output->size - 1) {
-        error_set(error, "failed", 0, "hutch-diff gave no whole answer");
-        return NULL;
-    }
-    AUTO_FREE char *line = xstrndup(text, output->size - 1);
-    return cJSON_CreateRaw(line);
-}
-
 static int handle_diff(struct request *request, struct error *error)
 {
     struct diff_request diff = {.path = json_string(request->params, "path", "/"),
@@ -101,7 +87,7 @@ static int handle_diff(struct request *request, struct error *error)
     AUTO_STRINGS struct strings argv = {0};
     if (diff_command(request_store(request), request_record(request), &diff, &argv, error) < 0)
         return -1;
-    struct worker_call call = {.argv = &argv, .outside = true, .finish = finish_diff};
+    struct worker_call call = {.argv = &argv, .outside = true, .finish = worker_pass_json};
     return worker_start(request, &call, error);
 }
 

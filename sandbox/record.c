@@ -147,24 +147,6 @@ static int claim_folder(const struct store *store, const char *name, struct reco
     }
 }
 
-/* Returns the hold that keeps the layers in place. */
-static int hold_image(const struct store *store, const char *name, struct image *image,
-                      struct error *error)
-{
-    for (bool bootstrapped = false;; bootstrapped = true) {
-        AUTO_CLOSE int hold = images_hold(store, error);
-        if (hold < 0)
-            return -1;
-        if (strcmp(name, IMAGE_HOST) == 0 || image_find(store, name, image, error) == 0)
-            return take_fd(&hold);
-        close_fd(&hold);
-        if (bootstrapped || strcmp(name, IMAGE_DEFAULT) != 0 ||
-            strcmp(error->kind, "not_found") != 0 || host_check_full(error) < 0 ||
-            image_bootstrap_default(store, error) < 0)
-            return -1;
-    }
-}
-
 int record_save(struct record *record, struct error *error)
 {
     if (!record->is_unsaved)
@@ -176,28 +158,41 @@ int record_save(struct record *record, struct error *error)
     return result;
 }
 
-int record_create(const struct store *store, const struct spec *spec, const struct strings *command,
-                  bool keep, struct record *record, struct error *error)
+int record_begin(const struct store *store, const char *name, const cJSON *options, bool keep,
+                 struct record *record, struct error *error)
 {
-    AUTO_FREE char *name =
-        spec->name ? xstrdup(spec->name) : xasprintf("box-%08" PRIx64, random_number() >> 32);
-    __attribute__((cleanup(image_free))) struct image image = {0};
-    if (level_check(spec, error) < 0 || claim_folder(store, name, record, error) < 0)
+    AUTO_FREE char *random_name = xasprintf("box-%08" PRIx64, random_number() >> 32);
+    if (claim_folder(store, name ? name : random_name, record, error) < 0)
         return -1;
-    record->images_hold = hold_image(store, spec->image, &image, error);
-    record->is_unsaved = record->images_hold >= 0;
-
-    record->is_new = true;
+    record->is_new = record->is_unsaved = true;
+    record->images_hold = -1;
     record->json = cJSON_CreateObject();
     cJSON_AddNumberToObject(record->json, "format", RECORD_FORMAT);
     cJSON_AddNumberToObject(record->json, "created", (double)time(NULL));
     cJSON_AddBoolToObject(record->json, "keep", keep);
-    cJSON_AddStringToObject(record->json, "image", spec->image);
-    cJSON_AddItemToObject(record->json, "layers", json_from_strings(&image.layers));
-    cJSON_AddItemToObject(record->json, "command", json_from_strings(command));
-    cJSON_AddItemToObject(record->json, "options", cJSON_Duplicate(spec->options, true));
-    if (record->is_unsaved && (!keep || record_save(record, error) == 0))
-        return 0;
+    cJSON_AddStringToObject(record->json, "image", json_string(options, "image", IMAGE_DEFAULT));
+    cJSON_AddItemToObject(record->json, "options", cJSON_Duplicate(options, true));
+    cJSON_AddArrayToObject(record->json, "command");
+    return 0;
+}
+
+int record_create(const struct store *store, const struct spec *spec, enum purpose purpose,
+                  struct strings *command, struct record *record, struct error *error)
+{
+    bool keep = purpose != FOR_ONE_COMMAND;
+    if (level_check(spec, error) < 0 ||
+        record_begin(store, spec->name, spec->options, keep, record, error) < 0)
+        return -1;
+    AUTO_IMAGE struct image image = {0};
+    record->images_hold =
+        image_obtain(store, spec->image, spec->pull, host_check_full, &image, error);
+    if (record->images_hold >= 0 &&
+        spec_command(spec, image.config, purpose, command, error) == 0) {
+        image_to_record(&image, record->json);
+        cJSON_ReplaceItemInObject(record->json, "command", json_from_strings(command));
+        if (!keep || record_save(record, error) == 0)
+            return 0;
+    }
     record_remove(store, record, &(struct error){0});
     record_close(record);
     return -1;
@@ -282,6 +277,8 @@ cJSON *record_describe(const struct record *record)
                             options_level(options) == LEVEL_CONFINED ? "confined" : "full");
     json_add_text(json, "image", json_string(record->json, "image", NULL));
     json_add_text(json, "policy", json_string(options, "policy", "default"));
+    if (json_get(record->json, "parent"))
+        json_add_text(json, "parent", json_string(record->json, "parent", NULL));
     cJSON_AddNumberToObject(json, "created", json_number(record->json, "created", 0));
     cJSON_AddItemToObject(json, "command",
                           cJSON_Duplicate(json_get(record->json, "command"), true));

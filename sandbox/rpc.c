@@ -17,8 +17,8 @@ enum {
 };
 
 static const struct method *const method_lists[] = {
-    shell_methods, attach_methods, exec_methods,    file_methods,
-    diff_methods,  port_methods,   sandbox_methods,
+    shell_methods, attach_methods, exec_methods,   file_methods,
+    diff_methods,  port_methods,   branch_methods, sandbox_methods,
 };
 
 static cJSON *new_message(void)

@@ -53,8 +53,8 @@ struct method {
     bool while_paused; /* may be called while the sandbox is paused */
 };
 
-extern const struct method attach_methods[], diff_methods[], exec_methods[], file_methods[],
-    port_methods[], sandbox_methods[], shell_methods[];
+extern const struct method attach_methods[], branch_methods[], diff_methods[], exec_methods[],
+    file_methods[], port_methods[], sandbox_methods[], shell_methods[];
 
 /* Both free the request. request_reply frees the result too. */
 void request_reply(struct request *request, cJSON *result);
@@ -107,6 +107,9 @@ struct worker_call {
     int *stdin_fd, *stdout_fd;
 };
 
+/* A `finish` for a helper, which is hutch's own: its one line of JSON passes as it is. */
+cJSON *worker_pass_json(const struct request *request, const struct buffer *output,
+                        struct error *error);
 /* A worker fails by writing one `struct error` to stderr and exiting with status 1; that becomes
  * the reply. Inside, it runs as the request's "user", in the directory of the request's "shell",
  * where those params are given; else as the sandbox's user in its working directory. */

@@ -27,10 +27,14 @@ struct record {
 int record_open(const struct store *store, const char *name, struct record *record,
                 struct error *error);
 void record_close(struct record *record);
-/* Makes the folder and locks it. The default image is bootstrapped if it is asked for and missing.
- * Without `keep`, the sandbox is removed when it ends, and its record is left for record_save. */
-int record_create(const struct store *store, const struct spec *spec, const struct strings *command,
-                  bool keep, struct record *record, struct error *error);
+/* Makes the folder and locks it. The record still needs its image, and record_save. Without `keep`,
+ * the sandbox is removed when it ends. `name` may be NULL. */
+int record_begin(const struct store *store, const char *name, const cJSON *options, bool keep,
+                 struct record *record, struct error *error);
+/* The same with the spec's image, which is pulled or bootstrapped if need be. `command` is
+ * completed as by spec_command. For one command, the record is left for record_save. */
+int record_create(const struct store *store, const struct spec *spec, enum purpose purpose,
+                  struct strings *command, struct record *record, struct error *error);
 /* Writes the record if that is still to do, and lets go of the images. */
 int record_save(struct record *record, struct error *error);
 /* Whoever holds the lock owns the folder: the supervisor, for all its life. Fails with kind "busy"
@@ -57,6 +61,14 @@ int records_list(const struct store *store, struct strings *names, struct error 
 void records_sweep(const struct store *store);
 /* Clears what record_discard left. */
 void records_sweep_spent(const struct store *store);
+
+/* ---- snapshot.c ---- */
+
+/* True in a record whose writable layer belongs to an earlier image. */
+#define RECORD_RESTORING "restoring"
+
+/* Needs the lock, and no process in the sandbox. Drops that layer. */
+int record_finish_restore(const struct store *store, struct record *record, struct error *error);
 
 /* ---- level.c ---- */
 

@@ -19,6 +19,7 @@
 static void free_client(struct client *client, bool stopped)
 {
     rpc_release_requests(client, stopped);
+    hold_release(client->supervisor, client);
     if (client->owns_sandbox && !stopped)
         supervisor_stop(client->supervisor, "stop", 0);
     LIST_REMOVE(client, link);
@@ -39,7 +40,7 @@ static size_t backlog(const struct client *client)
 static bool takes_requests(const struct client *client)
 {
     return !client->is_broken && backlog(client) < CLIENT_CONGESTED &&
-           client->request_count < MAX_REQUESTS_IN_FLIGHT;
+           client->request_count < MAX_REQUESTS_IN_FLIGHT && !hold_blocks(client);
 }
 
 static void flush(struct client *client)
@@ -170,6 +171,8 @@ static void advance(void *owner)
         supervisor_stop(client->supervisor, "stop", 0);
     } else if (is_served || client->is_broken) {
         free_client(client, false);
+    } else if (hold_blocks(client)) {
+        watch_set(&client->socket, 0);
     } else {
         bool reads = takes_requests(client) && !client->input_ended;
         watch_set(&client->socket,

@@ -204,6 +204,10 @@ static void on_finished(void *owner)
 {
     struct session *session = owner;
     struct supervisor *supervisor = session->supervisor;
+    if (session->shell.run.saves_state) {
+        hold_on_saved(session);
+        return;
+    }
     session->oom = resources_oom_kills(supervisor->resources) > session->oom_kills_before;
     session->unreported = true;
     /* A command that ends because the sandbox is stopping has not ended by itself. */
@@ -261,8 +265,7 @@ struct session *session_find(const struct supervisor *supervisor, const char *na
     return session;
 }
 
-static struct session *session_open(struct supervisor *supervisor, const char *name,
-                                    struct error *error)
+struct session *session_open(struct supervisor *supervisor, const char *name, struct error *error)
 {
     size_t count = 0;
     struct session *session;

@@ -48,6 +48,11 @@ static int apply_image(struct spec *spec, const char *text, struct error *error)
     return set_text(&spec->image, text, error);
 }
 
+static int apply_pull(struct spec *spec, const char *text, struct error *error)
+{
+    return pull_policy_parse(text, &spec->pull, error);
+}
+
 static int apply_policy(struct spec *spec, const char *text, struct error *error)
 {
     return set_text(&spec->policy, text, error);
@@ -77,7 +82,7 @@ static int apply_entrypoint(struct spec *spec, const char *text, struct error *e
     return 0;
 }
 
-static int apply_user(struct spec *spec, const char *text, struct error *error)
+int apply_user(struct spec *spec, const char *text, struct error *error)
 {
     AUTO_FREE char *copy = xstrdup(text);
     size_t count = 0;
@@ -157,6 +162,8 @@ static const struct sandbox_option table[] = {
     {{"image", 0, FLAG_VALUE, "IMAGE", "the root filesystem (default: debian)"},
      apply_image,
      .fallback = "debian"},
+    {{"pull", 0, FLAG_VALUE, "WHEN", "pull the image: missing (the default), never or always"},
+     apply_pull},
     {{"volume", 'v', FLAG_LIST, "SRC:DST[:MODE]", "show a host path inside: rw, ro or overlay"},
      apply_volume,
      resolve_volume,

@@ -8,6 +8,7 @@
 #include "cgroup/cgroup.h"
 #include "netns/netns.h"
 #include "policies/policies.h"
+#include "rootfs/images.h"
 #include "rootfs/mounts.h"
 
 enum flag_kind {
@@ -46,6 +47,7 @@ struct spec {
     char *entrypoint;
     struct strings env; /* NAME=VALUE */
     enum level level;
+    enum pull_policy pull;
     double timeout; /* seconds for the whole sandbox; 0 for none */
     struct network_spec network;
     struct limits limits;
@@ -65,3 +67,17 @@ enum level options_level(const cJSON *options);
 int spec_parse(const cJSON *options, struct spec *spec, struct error *error);
 /* Takes a zeroed spec too. */
 void spec_free(struct spec *spec);
+
+/* ---- spec_image.c: what an image's config adds ---- */
+
+enum purpose {
+    FOR_ONE_COMMAND,
+    FOR_SERVICE, /* it stays, and runs the image's command if it is given none */
+    FOR_STAYING,
+};
+
+/* Takes the image's user and working directory, where no option gave one. */
+int spec_take_defaults(struct spec *spec, const cJSON *config, struct error *error);
+/* Turns the words that the user gave into the whole command, by Docker's rules. */
+int spec_command(const struct spec *spec, const cJSON *config, enum purpose purpose,
+                 struct strings *command, struct error *error);

@@ -53,6 +53,8 @@ const struct sandbox_option *option_find(const char *key);
 int option_choose(const char *word, const char *const *choices, const char *what,
                   struct error *error);
 
+int apply_user(struct spec *spec, const char *text, struct error *error);
+
 /* ---- spec_layer.c ---- */
 
 /* Checks that `layer` is an object of known options, each given once. `folder` is that of its

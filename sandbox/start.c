@@ -161,7 +161,8 @@ static int guide_init(struct supervisor *supervisor, const struct mount_plan *pl
             return -1;
         records_sweep(supervisor->store);
         store_sweep(supervisor->store);
-        return supervisor->is_private ? 0 : server_listen(supervisor, error);
+        bool listens = watch_is_open(&supervisor->server.listener);
+        return supervisor->is_private || listens ? 0 : server_listen(supervisor, error);
     }
     /* If init has given up, its reason is the cause of ours. */
     if (poll(&(struct pollfd){channel, POLLIN}, 1, 0) > 0)

@@ -9,7 +9,6 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -24,22 +23,32 @@ struct launch default_launch(const struct supervisor *supervisor)
                            .terminal = -1};
 }
 
+static void put_all(struct strings *env, const struct strings *assignments)
+{
+    for (size_t i = 0; i < assignments->count; i++)
+        env_put(env, assignments->items[i]);
+}
+
+/* The image's variables win over the defaults, the sandbox's own over those, the user's over all.
+ */
 static void make_environment(struct supervisor *supervisor)
 {
     struct strings *env = &supervisor->env;
+    AUTO_STRINGS struct strings later = {0};
     strings_add(env, "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin");
     strings_add(env, "LANG=C.UTF-8");
+    json_strings(json_get(supervisor->record.json, "config"), "Env", &later);
     if (supervisor->spec.level == LEVEL_CONFINED)
         confined_add_environment(supervisor, env);
     else
-        strings_take(env, xasprintf("HOSTNAME=%s", supervisor->hostname));
+        strings_take(&later, xasprintf("HOSTNAME=%s", supervisor->hostname));
     /* A volume's owner inside need not be the command's user, and git would refuse to work in it.
      * Its check protects users from each other, which is not at stake in a sandbox. */
     if (supervisor->spec.mounts.volume_count > 0)
         strings_add(env, "GIT_CONFIG_PARAMETERS='safe.directory=*'");
-    network_add_environment(supervisor, env);
-    for (size_t i = 0; i < supervisor->spec.env.count; i++)
-        env_put(env, supervisor->spec.env.items[i]);
+    network_add_environment(supervisor, &later);
+    put_all(env, &later);
+    put_all(env, &supervisor->spec.env);
     mounts_add_environment(&supervisor->spec.mounts, env);
 }
 
@@ -88,9 +97,39 @@ static void tune_process(void)
     signal(SIGPIPE, SIG_IGN);
     /* A fixed threshold makes malloc give large buffers back to the kernel when they are freed. */
     mallopt(M_MMAP_THRESHOLD, 256 * KIB);
-    struct rlimit files;
-    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
-        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+    raise_file_limit(true);
+}
+
+/* The image's user and directory stand in for options that were not given. */
+static int read_spec(struct supervisor *supervisor, struct error *error)
+{
+    const struct record *record = &supervisor->record;
+    struct spec *spec = &supervisor->spec;
+    if (spec_parse(json_get(record->json, "options"), spec, error) < 0 ||
+        spec_take_defaults(spec, json_get(record->json, "config"), error) < 0)
+        return -1;
+    supervisor->hostname = xstrndup(spec->hostname ? spec->hostname : record->name, HOST_NAME_MAX);
+    if (spec->workdir)
+        supervisor->directory = xstrdup(spec->workdir);
+    else
+        supervisor->directory =
+            spec->level == LEVEL_CONFINED ? confined_home(supervisor) : xstrdup("/");
+    make_environment(supervisor);
+    return 0;
+}
+
+static int bring_up(struct supervisor *supervisor, struct error *error)
+{
+    struct record *record = &supervisor->record;
+    AUTO_JSON cJSON *shells = cJSON_DetachItemFromObjectCaseSensitive(record->json, "shells");
+    if (record_finish_restore(supervisor->store, record, error) < 0 ||
+        read_spec(supervisor, error) < 0 || network_prepare(supervisor, error) < 0 ||
+        ports_prepare(supervisor, error) < 0 || create_resources(supervisor, error) < 0 ||
+        start_sandbox(supervisor, error) < 0 || membership_start(supervisor, error) < 0 ||
+        ports_start(supervisor, error) < 0)
+        return -1;
+    tune_process();
+    return shells_inherit(supervisor, shells, error);
 }
 
 struct supervisor *supervisor_start(const struct store *store, struct record *record,
@@ -106,27 +145,13 @@ struct supervisor *supervisor_start(const struct store *store, struct record *re
     *record = (struct record){.folder = -1};
     TAILQ_INIT(&supervisor->sessions);
     record = &supervisor->record;
-
-    struct spec *spec = &supervisor->spec;
     if ((!record->is_new && record_mark_running(record, error) < 0) ||
-        spec_parse(json_get(record->json, "options"), spec, error) < 0) {
+        bring_up(supervisor, error) < 0) {
         supervisor_abort(supervisor);
         return NULL;
     }
-    supervisor->hostname = xstrndup(spec->hostname ? spec->hostname : record->name, HOST_NAME_MAX);
-    supervisor->directory = spec->workdir                   ? xstrdup(spec->workdir)
-                            : spec->level == LEVEL_CONFINED ? confined_home(supervisor)
-                                                            : xstrdup("/");
-    make_environment(supervisor);
-    if (network_prepare(supervisor, error) < 0 || ports_prepare(supervisor, error) < 0 ||
-        create_resources(supervisor, error) < 0 || start_sandbox(supervisor, error) < 0 ||
-        membership_start(supervisor, error) < 0 || ports_start(supervisor, error) < 0) {
-        supervisor_abort(supervisor);
-        return NULL;
-    }
-    tune_process();
-    if (spec->timeout > 0)
-        timer_start(&supervisor->deadline, spec->timeout, on_deadline, supervisor);
+    if (supervisor->spec.timeout > 0)
+        timer_start(&supervisor->deadline, supervisor->spec.timeout, on_deadline, supervisor);
     event_log(supervisor, event_new("start"));
     notice_gaps(supervisor);
     return supervisor;
@@ -139,6 +164,7 @@ struct channel *supervisor_channel(struct supervisor *supervisor)
 
 int supervisor_pause(struct supervisor *supervisor, bool paused, struct error *error)
 {
+    hold_release(supervisor, NULL);
     if (supervisor->channel.paused == paused)
         return 0;
     if ((paused ? resources_pause : resources_resume)(supervisor->resources, error) < 0)
@@ -281,10 +307,8 @@ static bool can_leave_init(const struct supervisor *supervisor)
            stat("/proc/self/ns/pid", &namespace) == 0 && namespace.st_ino == first_pid_namespace;
 }
 
-static void tear_down(struct supervisor *supervisor)
+static void bring_down(struct supervisor *supervisor)
 {
-    struct record *record = &supervisor->record;
-    watch_close(&supervisor->server.listener);
     if (!can_leave_init(supervisor))
         kill_init(supervisor);
     network_stop(supervisor);
@@ -294,6 +318,13 @@ static void tear_down(struct supervisor *supervisor)
     while (!LIST_EMPTY(&supervisor->tasks))
         LIST_FIRST(&supervisor->tasks)->close(LIST_FIRST(&supervisor->tasks));
     resources_destroy(supervisor->resources);
+}
+
+static void tear_down(struct supervisor *supervisor)
+{
+    struct record *record = &supervisor->record;
+    watch_close(&supervisor->server.listener);
+    bring_down(supervisor);
 
     cJSON *event = event_new("stop");
     cJSON_AddStringToObject(event, "reason", supervisor->stop_reason);
@@ -311,6 +342,37 @@ static void tear_down(struct supervisor *supervisor)
     server_close(supervisor);
 }
 
+/* All that bring_up made, and bring_down has no more use for. */
+static void forget_start(struct supervisor *supervisor)
+{
+    close_fd(&supervisor->init_pidfd);
+    strings_free(&supervisor->env);
+    strings_free(&supervisor->writable_layers);
+    spec_free(&supervisor->spec);
+    free(supervisor->hostname);
+    free(supervisor->directory);
+    supervisor->hostname = supervisor->directory = NULL;
+    supervisor->resources = NULL;
+    supervisor->init_pid = 0;
+}
+
+int supervisor_restart(struct supervisor *supervisor, struct error *error)
+{
+    /* Whoever waits for a command is told that the sandbox has stopped. */
+    supervisor->stop_reason = "restore";
+    supervisor_pause(supervisor, false, &(struct error){0});
+    bring_down(supervisor);
+    channel_close(&supervisor->channel);
+    supervisor->channel = (struct channel){0};
+    forget_start(supervisor);
+    raise_file_limit(false);
+    supervisor->stop_reason = NULL;
+    if (bring_up(supervisor, error) == 0)
+        return 0;
+    supervisor_stop(supervisor, "start_failed", 0);
+    return -1;
+}
+
 static void free_supervisor(struct supervisor *supervisor)
 {
     if (supervisor->foreground)
@@ -318,13 +380,8 @@ static void free_supervisor(struct supervisor *supervisor)
     free(supervisor->foreground);
     timer_stop(&supervisor->deadline);
     timer_stop(&supervisor->stop_timer);
-    close_fd(&supervisor->init_pidfd);
     strings_free(&supervisor->limits_hit);
-    strings_free(&supervisor->env);
-    strings_free(&supervisor->writable_layers);
-    spec_free(&supervisor->spec);
-    free(supervisor->hostname);
-    free(supervisor->directory);
+    forget_start(supervisor);
     free(supervisor);
 }
 

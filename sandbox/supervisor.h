@@ -46,6 +46,7 @@ struct supervisor {
     int init_pidfd;
     struct channel channel;
 
+    struct hold *hold;
     struct server server;
     struct events events;
     TAILQ_HEAD(, session) sessions;
@@ -78,9 +79,19 @@ int confined_plan(const struct supervisor *supervisor, struct buffer *packed, st
 
 /* Asks every process to end, and kills them after `grace` seconds. */
 void supervisor_stop(struct supervisor *supervisor, const char *reason, double grace);
+/* Ends every process, and starts again from the record. The clients stay. If that fails, the
+ * sandbox stops. */
+int supervisor_restart(struct supervisor *supervisor, struct error *error);
 void supervisor_on_init_lost(void *owner);
 /* The user, directory and environment that commands have unless told otherwise. */
 struct launch default_launch(const struct supervisor *supervisor);
+
+/* ---- daemon.c ---- */
+
+/* Starts the record's command, if it has one, as start_background does. */
+int start_recorded_command(struct supervisor *supervisor,
+                           void (*done)(void *owner, const struct error *failure), void *owner,
+                           struct error *error);
 
 /* ---- inspect.c ---- */
 
@@ -205,6 +216,7 @@ struct waiter {
 /* The session that the request's "shell" param names. */
 struct session *session_of(const struct request *request, bool create, struct error *error);
 struct session *session_find(const struct supervisor *supervisor, const char *name);
+struct session *session_open(struct supervisor *supervisor, const char *name, struct error *error);
 void session_close(struct session *session);
 int session_run(struct session *session, const struct shell_command *command, struct error *error);
 /* Checks the request's params, so that nothing can fail after the command was started. */
@@ -215,6 +227,19 @@ void session_wait(struct session *session, struct waiter *waiter);
  * has those params. `env` holds the launch's environment afterwards. */
 int session_lend(const struct request *request, struct launch *launch, struct strings *env,
                  struct error *error);
+
+/* ---- hold.c ---- */
+
+/* The methods "hold" and "release". */
+int hold_begin(struct request *request, struct error *error);
+int hold_end(struct request *request, struct error *error);
+/* Whether the client's requests must wait for another's hold. */
+bool hold_blocks(const struct client *client);
+void hold_on_saved(struct session *session);
+/* Ends the hold of that client, or with NULL of any. */
+void hold_release(struct supervisor *supervisor, const struct client *leaving);
+/* Opens the shells that a hold described. Their bash starts with their first command. */
+int shells_inherit(struct supervisor *supervisor, const cJSON *shells, struct error *error);
 
 /* ---- methods_attach.c ---- */
 

@@ -63,6 +63,19 @@ static cJSON *make_result(const struct worker *worker, struct error *error)
     return worker->finish(worker->request, &worker->job.out.kept, error);
 }
 
+cJSON *worker_pass_json(const struct request *request, const struct buffer *output,
+                        struct error *error)
+{
+    (void)request;
+    const char *text = buffer_text(output);
+    if (output->size == 0 || strcspn(text, "\n") != output->size - 1) {
+        error_set(error, "failed", 0, "hutch's helper gave no whole answer");
+        return NULL;
+    }
+    AUTO_FREE char *line = xstrndup(text, output->size - 1);
+    return cJSON_CreateRaw(line);
+}
+
 static void on_ended(void *owner)
 {
     struct worker *worker = owner;
@@ -96,6 +109,7 @@ static int start_helper(struct worker *worker, struct launch *launch, const stru
     pid_t pid = fork();
     if (pid == 0) {
         reset_signals();
+        raise_file_limit(false);
         for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
             dup2(launch->fds[fd], fd);
         if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent)

@@ -63,6 +63,23 @@ static int64_t open_terminal(const struct call *call, const char *path, uint64_t
     return terminal < 0 ? -errno : call_return_fd(call, terminal, flags & O_CLOEXEC);
 }
 
+/* Opens nothing but a regular file: a command can keep the opener of a FIFO asleep for good. */
+static int open_or_create(int folder, const char *name, int flags, mode_t mode)
+{
+    int access = (flags & (O_TRUNC | O_APPEND | O_NONBLOCK)) | O_RDWR | O_CLOEXEC;
+    if (flags & O_CREAT) {
+        int made = openat(folder, name, access | O_CREAT | O_EXCL, mode);
+        if (made >= 0 || errno != EEXIST || (flags & O_EXCL))
+            return made;
+    }
+    AUTO_CLOSE int found = openat(folder, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    struct stat status;
+    if (found < 0 || fstat(found, &status) < 0)
+        return -1;
+    errno = EACCES;
+    return S_ISREG(status.st_mode) ? open(path_of_fd(found).text, access) : -1;
+}
+
 /* The flags and the mode follow the path. */
 static int64_t answer_open(const struct call *call, size_t path_index)
 {
@@ -78,9 +95,8 @@ static int64_t answer_open(const struct call *call, size_t path_index)
     AUTO_CLOSE int folder = open_shared_memory(call);
     if (folder < 0 || call_take_umask(call) < 0)
         return -errno;
-    int taken = flags & (O_CREAT | O_EXCL | O_TRUNC | O_APPEND | O_NONBLOCK);
-    AUTO_CLOSE int file = openat(folder, name, taken | O_RDWR | O_NOFOLLOW | O_CLOEXEC,
-                                 (mode_t)call->arguments[path_index + 2] & ACCESSPERMS);
+    AUTO_CLOSE int file =
+        open_or_create(folder, name, flags, (mode_t)call->arguments[path_index + 2] & ACCESSPERMS);
     return file < 0 ? -errno : call_return_fd(call, file, flags & O_CLOEXEC);
 }
 
