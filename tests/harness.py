@@ -116,6 +116,7 @@ class Hutch:
         self.program, self.kind, self.uid, self.home = program, kind, uid, Path(home)
         self.env = {name: os.environ[name] for name in PASSED_VARIABLES if name in os.environ}
         self.env.update(PATH="/usr/sbin:/usr/bin:/sbin:/bin", HUTCH_HOME=str(home), HOME="/")
+        self.env["HUTCH_NO_PULL"] = "1"  # or a mistyped image would be sought on Docker Hub
         if kind == "single" and uid == os.getuid():
             self.env["HUTCH_IDS"] = "single"
         self.names, self.clients, self.folders, self.stores = [], [], [], []
