@@ -165,7 +165,10 @@ static int guide_init(struct supervisor *supervisor, const struct mount_plan *pl
         return supervisor->is_private || listens ? 0 : server_listen(supervisor, error);
     }
     /* If init has given up, its reason is the cause of ours. */
-    if (poll(&(struct pollfd){channel, POLLIN}, 1, 0) > 0)
+    struct message next = {0};
+    bool has_news = poll(&(struct pollfd){channel, POLLIN}, 1, 0) > 0;
+    if (has_news &&
+        (recv(channel, &next, sizeof(next), MSG_PEEK) < 0 || next.type != MESSAGE_READY))
         channel_expect(channel, MESSAGE_READY, NULL, 0, error);
     return -1;
 }
