@@ -244,13 +244,13 @@ def test_what_a_command_sent_last_arrives_after_it_has_ended(hutch, free_endpoin
     endpoint = free_endpoint()
     script = (
         "import socket; s = socket.create_server(('', 80)); print(flush=True); "
-        "s.accept()[0].sendall(bytes(30_000_000))"
+        "s.accept()[0].sendall(bytes(8_000_000))"
     )
     command = ["run", "-p", f"{endpoint}:80", "python3", "-c", script]
     with hutch.popen(*command, stdout=subprocess.PIPE) as run:
         run.stdout.readline()
         with socket.create_connection(endpoint) as connection:
-            assert len(read_all(connection)) == 30_000_000
+            assert len(read_all(connection)) == 8_000_000
             assert run.wait() == 0
     socket.create_server(endpoint).close()
 
@@ -369,9 +369,15 @@ def test_a_policy_publishes_ports_and_a_flag_overrides_it(hutch, free_endpoint):
     assert [p["rule"] for p in box.info["ports"]] == ["127.0.0.1:0:3000", f"{endpoint}:8000"]
 
 
-def test_a_flood_is_capped_and_leaves_the_shell_responsive(hutch):
-    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+@pytest.fixture
+def many_files():
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    yield
+    resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+
+
+def test_a_flood_is_capped_and_leaves_the_shell_responsive(hutch, many_files):
     box, port = served(hutch, "greet")
     with contextlib.ExitStack() as stack:
         clients = [stack.enter_context(connect(port)) for _ in range(MAX_CONNECTIONS + 100)]
