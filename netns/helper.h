@@ -6,6 +6,8 @@
 #include <stdatomic.h>
 
 #define HELPER_PROGRAM "libexec/hutch/hutch-net"
+/* How long the NAT may go on delivering what a sandbox sent before it ended. */
+#define DRAIN_SECONDS 2
 /* Where a sandbox finds its name server. */
 #define DNS_ADDRESS "127.0.0.53"
 
@@ -32,7 +34,7 @@ const struct upstream *upstream_for(const struct upstreams *upstreams, bool is_t
 
 /* A descriptor is -1 where there is no such service. */
 enum helper_fd {
-    HELPER_REPORTS, /* hutch-net ends when the other end closes */
+    HELPER_REPORTS, /* hutch-net ends when the other end is shut */
     HELPER_LINK,
     HELPER_PROXY, /* any listening stream socket */
     HELPER_DNS_UDP,

@@ -48,6 +48,21 @@ static int open_inside(void *argument)
     return opening->with_proxy && fds[HELPER_PROXY] < 0 ? -1 : 0;
 }
 
+/* With no link-local address, the kernel sends nothing of its own accord. */
+static void quieten_link(int control, int index)
+{
+    alignas(struct nlmsghdr) char message[ROUTE_MESSAGE_SIZE];
+    struct nlmsghdr *header = route_message(message, RTM_NEWLINK, 0);
+    struct ifinfomsg *link = mnl_nlmsg_put_extra_header(header, sizeof(*link));
+    *link = (struct ifinfomsg){.ifi_index = index, .ifi_change = IFF_MULTICAST};
+    struct nlattr *families = mnl_attr_nest_start(header, IFLA_AF_SPEC);
+    struct nlattr *ipv6 = mnl_attr_nest_start(header, AF_INET6);
+    mnl_attr_put_u8(header, IFLA_INET6_ADDR_GEN_MODE, IN6_ADDR_GEN_MODE_NONE);
+    mnl_attr_nest_end(header, ipv6);
+    mnl_attr_nest_end(header, families);
+    route_request(control, header);
+}
+
 static int raise_link(int control, int index)
 {
     alignas(struct nlmsghdr) char message[ROUTE_MESSAGE_SIZE];
@@ -96,6 +111,7 @@ static int set_up_link(int control, int tun)
         ioctl(control, SIOCGIFINDEX, &request) < 0)
         return -1;
     int index = request.ifr_ifindex;
+    quieten_link(control, index);
     if (raise_link(control, index) < 0 || add_address(control, index, &link_ipv4) < 0 ||
         add_default_route(control, index, &link_ipv4) < 0)
         return -1;

@@ -56,6 +56,7 @@ static bool parse_tcp(const uint8_t *data, size_t size, struct packet *packet)
     packet->source_port = ntohs(header.source);
     packet->destination_port = ntohs(header.dest);
     packet->flags = header.th_flags;
+    packet->has_data = size > header_size;
     packet->acknowledged = ntohl(header.ack_seq);
     packet->next_sequence =
         ntohl(header.seq) + (uint32_t)(size - header_size) + header.syn + header.fin;

@@ -14,6 +14,7 @@ struct packet {
     uint16_t source_port, destination_port; /* 0 for a ping */
     /* For TCP. `next_sequence` is the number that follows this segment. */
     uint8_t flags;
+    bool has_data;
     uint32_t next_sequence, acknowledged;
 };
 

@@ -235,6 +235,7 @@ void network_stop(struct supervisor *supervisor)
     struct network *network = supervisor->network;
     if (!network)
         return;
+    net_helper_drain(&network->helper, network->link);
     net_helper_stop(&network->helper);
     close_fd(&network->link);
     if (network->has_proxy_file)

@@ -5,6 +5,7 @@
 #include "sandbox/supervisor.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/epoll.h>
@@ -197,6 +198,17 @@ int net_helper_start(struct net_helper *helper, const int fds[HELPER_FD_COUNT], 
     helper->allowance = EVENT_BURST;
     watch_start(&helper->reports, take_fd(&near_end), EPOLLIN, on_report, helper);
     return 0;
+}
+
+void net_helper_drain(const struct net_helper *helper, int link)
+{
+    if (helper->pid <= 0 || link < 0)
+        return;
+    /* A short command that sent nothing does not wait for hutch-net to start. */
+    if (poll(&(struct pollfd){link, POLLIN}, 1, 0) == 0 && helper->plan->counters.bytes_out == 0)
+        return;
+    shutdown(helper->reports.fd, SHUT_WR);
+    poll(&(struct pollfd){helper->reports.fd, POLLRDHUP}, 1, (DRAIN_SECONDS + 1) * 1000);
 }
 
 void net_helper_stop(struct net_helper *helper)

@@ -27,5 +27,7 @@ int net_helper_prepare(struct net_helper *helper, struct supervisor *supervisor,
 /* The descriptors stay the caller's; HELPER_REPORTS is made here. */
 int net_helper_start(struct net_helper *helper, const int fds[HELPER_FD_COUNT],
                      struct error *error);
+/* Once the commands are gone: waits until what they sent over `link` is on its way. */
+void net_helper_drain(const struct net_helper *helper, int link);
 /* Takes one at any stage, a zeroed one too. */
 void net_helper_stop(struct net_helper *helper);

@@ -2,6 +2,7 @@
 and to nothing else. Making them needs root."""
 
 import contextlib
+import ctypes
 import subprocess
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -40,6 +41,13 @@ class Machine:
         process = self.stack.enter_context(subprocess.Popen(command, **options))
         self.stack.callback(process.kill)
         return process
+
+    def enter(self) -> None:
+        """Moves this process there for good."""
+        for kind in ("net", "mnt"):
+            with open(f"/proc/{self.pid}/ns/{kind}") as namespace:
+                if ctypes.CDLL(None, use_errno=True).setns(namespace.fileno(), 0) != 0:
+                    raise OSError(ctypes.get_errno(), "cannot enter a namespace")
 
     def listens(self, ports: Sequence[int]) -> bool:
         sockets = self.run("ss", "-Hltun")

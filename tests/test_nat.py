@@ -95,6 +95,14 @@ print(digest[1:].decode())
     assert python(nat, script) == hashlib.sha256(b"y" * 8_000_000).hexdigest()
 
 
+def test_what_a_command_wrote_before_it_ended_is_delivered(world, online):
+    head = "PUT /uploads/last HTTP/1.0\\r\\nContent-Length: 1000000\\r\\n\\r\\n"
+    script = f"{{ printf '{head}'; head -c 1000000 /dev/zero; }} >/dev/tcp/{SERVER_V4}/80"
+    online("run", "--image=host", *NAT, "bash", "-c", script)
+    wait_until((world.www / "uploads/last").exists)
+    assert (world.www / "uploads/last").read_bytes() == bytes(1000000)
+
+
 def test_names_come_from_the_hosts_loopback_stub(nat):
     """The host's first name server is dead, and the long answer needs TCP."""
     assert fetch(nat, "http://short/hello") == "hello short"

@@ -1,9 +1,12 @@
-/* Finds the connections that the server and then the sandbox have closed. libslirp would keep each,
- * with its socket and buffers, for ten seconds of TIME-WAIT, which a link that never delays a
- * packet does not need; a busy client would soon meet the cap on sockets. Runs in the NAT's thread.
+/* Follows how TCP connections end. Runs in the NAT's thread. Nothing here decides what is allowed,
+ * and a connection that the tables forget or confuse costs only time.
  *
- * Both tables may forget a connection, which then merely waits its time. */
+ * When the server and then the sandbox have closed a connection, libslirp would keep it, with its
+ * socket and buffers, for ten seconds of TIME-WAIT. A link that never delays a packet needs none,
+ * and a busy client would soon meet the cap on sockets. */
 #include "netns/helper/net.h"
+
+#include <string.h>
 
 #define SLOTS 1024
 
@@ -19,6 +22,7 @@ struct closing {
 static struct closing by_port[SLOTS];
 static struct packet finished[SLOTS];
 static size_t finished_count;
+static bool is_sending[UINT16_MAX + 1]; /* by the sandbox's port */
 
 static bool is_same_connection(const struct packet *one, const struct packet *other)
 {
@@ -29,6 +33,8 @@ static bool is_same_connection(const struct packet *one, const struct packet *ot
 
 void closing_note_inbound(const struct packet *packet)
 {
+    if (packet->flags & TH_RST)
+        is_sending[packet->destination_port] = false;
     struct closing *closing = &by_port[packet->destination_port % SLOTS];
     struct packet answer = packet_reversed(packet);
     if (closing->stage == BOTH_CLOSED && is_same_connection(&closing->last, &answer) &&
@@ -43,6 +49,11 @@ void closing_note_inbound(const struct packet *packet)
 
 void closing_note_outbound(const struct packet *packet)
 {
+    if (packet->flags & (TH_FIN | TH_RST))
+        is_sending[packet->source_port] = false;
+    else if (packet->has_data)
+        is_sending[packet->source_port] = true;
+
     /* A reset that is still due must not hit the next connection on the same ports. */
     for (size_t i = 0; (packet->flags & TH_SYN) && i < finished_count; i++)
         if (is_same_connection(&finished[i], packet))
@@ -63,4 +74,9 @@ bool closing_take(struct packet *last)
         return false;
     *last = finished[--finished_count];
     return true;
+}
+
+bool closing_awaits_data(void)
+{
+    return memchr(is_sending, true, sizeof(is_sending)) != NULL;
 }

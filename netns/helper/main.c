@@ -131,11 +131,12 @@ static int set_up(struct error *error)
         (has_link && (nat_start(fds[HELPER_LINK], error) < 0 || start_nat_thread(error) < 0)) ||
         helper_lock_down(calls, COUNT(calls), error) < 0)
         return -1;
+    /* Where there is a NAT, its thread sees to the end. */
+    static struct watch supervisor;
     if (has_link)
         pthread_barrier_wait(&gate);
-
-    static struct watch supervisor;
-    watch_start(&supervisor, fds[HELPER_REPORTS], EPOLLIN, on_supervisor_gone, NULL);
+    else
+        watch_start(&supervisor, fds[HELPER_REPORTS], EPOLLIN, on_supervisor_gone, NULL);
     if (fds[HELPER_PROXY] >= 0)
         proxy_start(fds[HELPER_PROXY]);
     if (fds[HELPER_DNS_UDP] >= 0)

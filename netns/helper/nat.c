@@ -14,6 +14,12 @@
 
 /* libslirp's own sockets get a turn after this many packets. */
 #define PACKETS_PER_TURN 64
+#define DRAIN_TURN_MILLISECONDS 1
+
+enum {
+    POLLED_LINK,
+    POLLED_SUPERVISOR
+};
 
 static const uint8_t sandbox_mac[ETH_ALEN] = {2, 0, 0, 0, 0, 1};
 
@@ -116,7 +122,8 @@ static void filter_frame(uint8_t *frame, size_t size)
         report_limit(MAX_SOCKETS, "connections");
 }
 
-static void read_link(void)
+/* Returns whether there was anything. */
+static bool read_link(void)
 {
     static uint8_t frame[ETH_HLEN + LINK_MTU];
     for (int i = 0; i < PACKETS_PER_TURN; i++) {
@@ -124,9 +131,10 @@ static void read_link(void)
         if (size < 0 && errno != EAGAIN)
             _exit(EXIT_HUTCH_ERROR);
         if (size <= 0)
-            return;
+            return i > 0;
         filter_frame(frame, (size_t)size);
     }
+    return true;
 }
 
 /* ---- libslirp's loop ---- */
@@ -169,24 +177,51 @@ static void end_closed_connections(void)
         give_to_slirp(frame, ether_type_of(&last), packet_write_reset(&last, frame + ETH_HLEN));
 }
 
+/* Returns how long libslirp may be left alone, in milliseconds. */
+static uint32_t fill_polled(int supervisor)
+{
+    uint32_t milliseconds = UINT32_MAX;
+    polled[POLLED_LINK] = (struct pollfd){link_fd, POLLIN};
+    polled[POLLED_SUPERVISOR] = (struct pollfd){supervisor, POLLIN};
+    polled_count = POLLED_SUPERVISOR + 1;
+    has_unwritten_data = false;
+    slirp_pollfds_fill(slirp, &milliseconds, add_poll, NULL);
+    return milliseconds;
+}
+
+static void take_turn(uint32_t milliseconds)
+{
+    struct timespec wait = {milliseconds / 1000, (long)(milliseconds % 1000) * 1000000};
+    int ready = ppoll(polled, polled_count, &wait, NULL);
+    slirp_pollfds_poll(slirp, ready <= 0, get_events, NULL);
+    if (polled[POLLED_LINK].revents)
+        read_link();
+}
+
+/* A command may write and exit, and count on the kernel to deliver the rest. */
+static void drain(void)
+{
+    for (double end = monotonic_seconds() + DRAIN_SECONDS; monotonic_seconds() < end;) {
+        if (read_link())
+            continue;
+        fill_polled(-1);
+        if (!has_unwritten_data && !closing_awaits_data())
+            return;
+        take_turn(DRAIN_TURN_MILLISECONDS);
+    }
+}
+
 void nat_serve(void)
 {
-    for (;;) {
-        uint32_t milliseconds = UINT32_MAX;
-        polled_count = 0;
-        has_unwritten_data = false;
-        add_poll(link_fd, SLIRP_POLL_IN, NULL);
-        slirp_pollfds_fill(slirp, &milliseconds, add_poll, NULL);
+    while (!polled[POLLED_SUPERVISOR].revents) {
+        uint32_t milliseconds = fill_polled(plan->fds[HELPER_REPORTS]);
         /* A reset would lose what libslirp still holds for a server. */
         if (!has_unwritten_data)
             end_closed_connections();
-
-        struct timespec wait = {milliseconds / 1000, (long)(milliseconds % 1000) * 1000000};
-        int ready = ppoll(polled, polled_count, &wait, NULL);
-        slirp_pollfds_poll(slirp, ready <= 0, get_events, NULL);
-        if (ready > 0 && polled[0].revents)
-            read_link();
+        take_turn(milliseconds);
     }
+    drain();
+    _exit(0);
 }
 
 /* ---- Its start ---- */

@@ -42,6 +42,8 @@ void closing_note_inbound(const struct packet *packet);
 /* The sandbox's last segment on a connection that both sides have closed; false if there is none.
  */
 bool closing_take(struct packet *last);
+/* Whether the sandbox has sent data on a connection that it has not closed yet. */
+bool closing_awaits_data(void);
 
 /* ---- resolver.c ---- */
 
