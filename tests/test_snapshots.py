@@ -8,6 +8,7 @@ import uuid
 from pathlib import Path
 
 import pytest
+from container_kit import container  # noqa: F401
 from harness import Client, RpcError, wait_until
 
 # Every kind of change that a writable layer can hold.
@@ -16,10 +17,10 @@ CHANGES = """
     mkfifo /new/fifo; truncate -s 1G /new/sparse; touch -d @1000 /new/old; chown 33:33 /new/old
     cp /bin/true /new/setuid; chmod 4751 /new/setuid; mkdir -m 0 /new/closed
     python3 -c 'import os; os.setxattr("/new/old", "user.note", b"kept")'
-    rm /etc/debian_version; rm -r /etc/apt; mkdir /etc/apt; touch /etc/apt/only; echo more >>/etc/motd
+    rm /etc/debian_version; rm -r /etc/default; mkdir /etc/default; touch /etc/default/only; echo more >>/etc/motd
 """
 LISTING = """
-    find /new /etc/apt /etc/motd -printf '%p %y %m %U:%G %n %l\\n' | sort; ls /etc | md5sum
+    find /new /etc/default /etc/motd -printf '%p %y %m %U:%G %n %l\\n' | sort; ls /etc | md5sum
     cat /new/hard /etc/motd; stat -c '%Y %s' /new/old /new/sparse; du -m /new/sparse
     python3 -c 'import os; print(os.getxattr("/new/old", "user.note"))'
 """
@@ -274,3 +275,11 @@ def test_a_confined_sandbox_has_no_layers_to_copy(hutch):
     box = hutch.start("--level", "confined")
     for args in (["snapshot", box.name, "x"], ["fork", box.name], ["restore", box.name, "debian"]):
         assert "--level full" in hutch(*args, status=125).stderr
+
+
+def test_a_store_of_flat_copies_can_fork(container):  # noqa: F811
+    inside = container(profile="hutch", unmask=("/proc", "/sys"))
+    box = inside.start("--image", "host", "--level", "full")
+    box.out("echo kept >/root/file; rm /etc/group")
+    for child in fork(inside, box, "-n", "2"):
+        assert child.out("cat /root/file; test ! -e /etc/group") == "kept\n"
