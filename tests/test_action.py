@@ -1,8 +1,10 @@
 """The GitHub action, with its real steps. tests/guest/action.py adds the step that needs sudo."""
 
+import http.server
 import json
 import shutil
 import signal
+import threading
 
 import pytest
 from action_kit import TOKEN, Runner, workflow_commands
@@ -126,6 +128,26 @@ def test_what_install_made_reaches_run_and_not_the_runner(git_runner):
     git_runner.use(install=install, run=run, artifacts="/tmp/a")
     assert git_runner.artifact("tmp/a") == "01\nnew\n"
     assert git_runner.shell("git status -s; find $RUNNER_TEMP -name '*.tar' -o -name tool") == ""
+
+
+@pytest.fixture
+def servers():
+    """The addresses of two web servers on loopback. Each answers every request with 501."""
+    handler = http.server.BaseHTTPRequestHandler
+    made = [http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) for _ in range(2)]
+    for server in made:
+        threading.Thread(target=server.serve_forever, args=[0.02]).start()
+    yield [f"127.0.0.1:{server.server_port}" for server in made]
+    for server in made:
+        server.shutdown()
+        server.server_close()
+
+
+def test_install_reaches_only_the_allowed_hosts_and_run_reaches_none(runner, servers):
+    ask = "curl -s --noproxy '' -o /dev/null -w '%{http_code} '"
+    script = "; ".join(f"{ask} http://{server}/ >>codes || true" for server in servers)
+    runner.use(allow_hosts=servers[0], install=script, run=script, artifacts="codes")
+    assert runner.artifact("codes").split() == ["501", "403", "000", "000"]
 
 
 def test_a_failed_install_ends_the_job(runner):
