@@ -119,7 +119,8 @@ static int push_level(struct copy *copy, const struct stat *source)
     level->spent = level->parent ? level->parent->spent : 0;
     copy->level = level;
     /* A volume that contains the store contains this very copy. */
-    if (source->st_dev == copy->skipped.st_dev && source->st_ino == copy->skipped.st_ino)
+    if (level->parent && source->st_dev == copy->skipped.st_dev &&
+        source->st_ino == copy->skipped.st_ino)
         return 0;
     return stack_names(&copy->stack, &level->names, &level->spent);
 }
