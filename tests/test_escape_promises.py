@@ -127,6 +127,11 @@ PROMISES = {
         "use the caller's System V IPC": IPC,
         "outlive `stop`": LIFETIME,
     },
+    ("docs/nested.md", "a command still cannot"): {
+        "make a read-only mount writable": ["test_read_only_mounts_cannot_be_lifted"],
+        "reach the outer socket": ["test_store_and_its_sockets_cannot_be_uncovered"],
+        "raise a limit": ["test_no_cgroup_can_be_mounted"],
+    },
     ("docs/verify.md", "kind of escape"): {
         "a link or a swapped path": SWAPS,
         "a forged mount source": [

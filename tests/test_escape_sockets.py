@@ -125,7 +125,8 @@ def test_no_sandbox_can_be_driven_through_its_socket(networked):
         networked.check(acts, lambda t=target: Decoy(address=t.info["socket"], request=request))
 
 
-def test_the_hosts_loopback_is_reached_only_with_net_host(scene):
+@pytest.mark.parametrize("options", [(), ("--allow-host", "example.invalid")], ids=["none", "list"])
+def test_the_hosts_loopback_is_reached_only_with_net_host(scene, options):
     def listener(kind):
         return lambda: Listener(socket.AF_INET, kind, ("127.0.0.1", 0))
 
@@ -139,8 +140,8 @@ def test_the_hosts_loopback_is_reached_only_with_net_host(scene):
         "socket.socket(socket.AF_INET, socket.SOCK_DGRAM).sendto(b'x', address)",
         "socket.socket(socket.AF_INET, socket.SOCK_DGRAM).sendmsg([b'x'], [], 0, address)",
     ]
-    scene.check(tcp, listener(socket.SOCK_STREAM))
-    scene.check(udp, listener(socket.SOCK_DGRAM))
+    scene.having(*options).check(tcp, listener(socket.SOCK_STREAM))
+    scene.having(*options).check(udp, listener(socket.SOCK_DGRAM))
     opened = scene.having("--net", "host")
     assert opened.gets_through(opened.inside, tcp[0], listener(socket.SOCK_STREAM)())[0]
     assert opened.gets_through(opened.inside, udp[0], listener(socket.SOCK_DGRAM)())[0]
