@@ -8,6 +8,7 @@ target_link_libraries(netns_join PUBLIC base)
 add_library(netns_lockdown STATIC lockdown.c)
 target_include_directories(netns_lockdown PRIVATE ${SECCOMP_INCLUDE_DIRS})
 target_link_libraries(netns_lockdown PUBLIC base ${SECCOMP_LIBRARY})
+target_link_libraries(netns PUBLIC netns_lockdown)
 
 add_subdirectory(helper)
 include(ports.cmake)

@@ -29,6 +29,7 @@ static const int common_calls[] = {
     SCMP_SYS(rt_sigreturn),
     SCMP_SYS(restart_syscall),
     SCMP_SYS(exit_group),
+    SCMP_SYS(sigaltstack), /* for AddressSanitizer */
 };
 
 int helper_drop_privileges(struct error *error)

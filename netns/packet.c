@@ -60,7 +60,7 @@ static bool parse_tcp(const uint8_t *data, size_t size, struct packet *packet)
     packet->acknowledged = ntohl(header.ack_seq);
     packet->next_sequence =
         ntohl(header.seq) + (uint32_t)(size - header_size) + header.syn + header.fin;
-    return header_size >= sizeof(header) && header_size <= size && header.dest != 0;
+    return header_size >= sizeof(header) && header_size <= size && header.source && header.dest;
 }
 
 static bool parse_udp(const uint8_t *data, size_t size, struct packet *packet)

@@ -20,8 +20,11 @@ static int apply_private(struct spec *spec, const char *name, struct error *erro
 
 int apply_net(struct spec *spec, const char *text, struct error *error)
 {
-    static const char *const modes[] = {
-        [NET_NONE] = "none", [NET_HOST] = "host", [NET_NAT] = "nat", NULL};
+    static const char *const modes[] = {[NET_NONE] = "none",
+                                        [NET_HOST] = "host",
+                                        [NET_NAT] = "nat",
+                                        [NET_PRIVATE] = "private:NAME",
+                                        NULL};
     size_t length = strcspn(text, ":");
     if (length == strlen("private") && strncasecmp(text, "private", length) == 0)
         return apply_private(spec, text + length + (text[length] == ':'), error);

@@ -85,6 +85,7 @@ static void open_tunnel(struct exchange *exchange)
 {
     static const char reply[] = "HTTP/1.1 200 Connection established\r\n\r\n";
     struct relay *relay = &exchange->relay;
+    relay->ends_with_server = false;
     relay_to_client(relay, reply, strlen(reply));
     start_passing(relay, &relay->server, relay_to_client, &exchange->from_server);
     start_passing(relay, &relay->client, relay_to_server, &exchange->from_client);
@@ -142,10 +143,9 @@ static void on_connected(struct relay *relay, int code)
     http_write_request(request, exchange->upstream ? exchange->upstream->credentials : NULL, &head);
     relay_to_server(relay, head.data, head.size);
     relay->server.received = on_reply_head;
-    if (!request->is_tunnel) {
-        relay->ends_with_server = true;
+    relay->ends_with_server = true;
+    if (!request->is_tunnel)
         start_passing(relay, &relay->client, on_body, &exchange->from_client);
-    }
 }
 
 /* ---- Finding the way ---- */
