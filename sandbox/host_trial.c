@@ -1,6 +1,7 @@
 /* Takes the steps of a start (start.c, init/main.c) with no store and no image, and goes on past
  * those that fail. Runs as the caller, in two throw-away processes that play the supervisor and
  * init: a seccomp filter may answer with a kill. */
+#include "cgroup/cgroup.h"
 #include "netns/netns.h"
 #include "rootfs/store.h"
 #include "sandbox/host.h"
@@ -27,7 +28,12 @@
 
 static int make_other_namespaces(void)
 {
-    return unshare(CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP);
+    struct door door = DOOR_NONE;
+    struct error error;
+    if (door_seal(&door, &error) == 0)
+        return unshare(CLONE_NEWIPC | CLONE_NEWUTS);
+    errno = error.code;
+    return -1;
 }
 
 static int set_hostname(void)
