@@ -28,12 +28,7 @@
 
 static int make_other_namespaces(void)
 {
-    struct door door = DOOR_NONE;
-    struct error error;
-    if (door_seal(&door, &error) == 0)
-        return unshare(CLONE_NEWIPC | CLONE_NEWUTS);
-    errno = error.code;
-    return -1;
+    return unshare(CLONE_NEWIPC | CLONE_NEWUTS) < 0 ? -1 : cgroup_namespace_make();
 }
 
 static int set_hostname(void)
