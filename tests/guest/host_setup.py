@@ -67,7 +67,7 @@ def capable_parser():
             '#!/bin/sh\ngrep -v -e userns, -e ^abi "$3" | /usr/sbin/apparmor_parser "$1" "$2"\n'
         )
         wrapper.chmod(0o755)
-    yield
+    yield wrapper if wrapper.exists() else "apparmor_parser"
     wrapper.unlink(missing_ok=True)
 
 
@@ -101,6 +101,7 @@ def test_a_start_with_no_limit_does_not_ask_systemd(program):
 
 def test_a_scope_is_no_way_out_of_the_callers_own_limit(program):
     capped = ["systemd-run", "--quiet", "--user", "--scope", "--property=MemoryMax=100M"]
+    capped.append("--property=MemorySwapMax=0")
     start = [program, "run", "--image", "host", "--memory", "1g", *HOLD]
     assert run(*as_user("ranged", *capped, *start), status=None).returncode in (137, 143, -9, -15)
     run(*as_user("ranged", *start))
@@ -196,7 +197,7 @@ def test_undo_leaves_a_profile_that_was_edited(capable_parser, setup):
     (profile,) = Path("/etc/apparmor.d").glob("hutch-????????")
     profile.write_text(profile.read_text() + "# Checked.\n")
     assert "was edited" in setup("--undo", "--yes").stderr
-    run("apparmor_parser", "--skip-cache", "--remove", profile)
+    run(capable_parser, "--skip-cache", "--remove", profile)
     profile.unlink()
 
 
