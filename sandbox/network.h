@@ -16,7 +16,7 @@ void network_plan_mounts(const struct supervisor *supervisor, struct mount_plan 
  * confined level it is -1: then an allow-list's proxy listens on SANDBOX_PROXY, and a mode that
  * needs a namespace is an error. */
 int network_start(struct supervisor *supervisor, int socket, struct error *error);
-/* The entry "network" of `enforced`, for a sandbox with namespaces. */
+/* The entry "network" of `enforced`, for a sandbox with namespaces or an allow-list. */
 cJSON *network_describe(const struct supervisor *supervisor);
 void network_add_stats(const struct supervisor *supervisor, cJSON *stats);
 /* Takes a sandbox at any stage of its start. */
