@@ -81,7 +81,7 @@ def test_inner_numpy_job_is_killed_for_memory_and_the_outer_shell_lives(docker):
         start(inside, "--image=host", "--policy=nested", "--memory=1g")
         inside("hutch", "sh", "box", "x=41; " + inner.format("500m", 0))
         killed = inside("hutch", "sh", "box", inner.format("100m", 600), status=137)
-        assert "memory" in killed.stdout
+        assert "the --memory limit was hit" in killed.stdout
         assert inside("hutch", "sh", "box", "echo $((x + 1))").stdout == "42\n"
 
 
