@@ -24,7 +24,7 @@ static const struct command hutch = {
         "State lives in $HUTCH_HOME, by default ~/.local/share/hutch. The exit status is the\n"
         "command's; 124 is a timeout, and 125 is hutch's own error.",
     .examples = "hutch run -- python3 -c 'print(6 * 7)'\n"
-                "hutch run --net host -v .:/work -w /work\n"
+                "hutch run --net nat -v .:/work -w /work\n"
                 "hutch start --name box --memory 1g\n"
                 "hutch sh box 'cd /tmp; x=41'; hutch sh box 'echo $PWD $((x + 1))'\n"
                 "hutch rm -f box\n",

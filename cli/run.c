@@ -38,7 +38,7 @@ static void hint_at_network(const struct creation *creation)
 {
     if (!creation->spec.network.chosen && isatty(STDIN_FILENO) && isatty(STDERR_FILENO) &&
         create_file(creation->store.fd, NETWORK_HINT_GIVEN, 0600, "") == 0)
-        notice("this sandbox has no network; for apt, pip or git, add --net host");
+        notice("this sandbox has no network; for apt, pip or git, add --net nat");
 }
 
 static int create(const struct arguments *arguments, const cJSON *merged, bool keep,
@@ -211,7 +211,7 @@ const struct command command_run = {
     .usage = "[options] [-- COMMAND...]",
     .summary = "Run one command, or a shell, in a sandbox that is then removed",
     .examples = "hutch run -- python3 -c 'print(6 * 7)'\n"
-                "hutch run --net host\n"
+                "hutch run --net nat\n"
                 "hutch run -v .:/work:overlay -w /work --memory 1g --timeout 10m -- make test\n"
                 "tar -c . | hutch run --policy ci -- tar -t\n",
     .flags = run_flags,
@@ -234,7 +234,7 @@ const struct command command_start = {
     .details =
         "COMMAND runs in the background, with its output in `hutch logs`. The sandbox stays\n"
         "when it ends.",
-    .examples = "hutch start --name box --net host\n"
+    .examples = "hutch start --name box --net nat\n"
                 "hutch start -v .:/work -w /work --memory 2g --cpus 1\n"
                 "hutch start --name web -- python3 -m http.server\n",
     .flags = start_flags,

@@ -76,7 +76,7 @@ static void describe_confined(const struct supervisor *supervisor, cJSON *enforc
                               : "given a signal, limit or priority");
     add_entry(enforced, "processes", "Landlock, the broker and a subreaper", gap);
     if (spec->network.rule_count > 0)
-        add_entry(enforced, "network", "the broker and the allow-list's proxy", NULL);
+        cJSON_AddItemToObject(enforced, "network", network_describe(supervisor));
     else
         add_entry(enforced, "network",
                   spec->network.mode == NET_HOST ? "the broker, for unix sockets only"

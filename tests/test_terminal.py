@@ -142,7 +142,7 @@ def test_only_the_first_interactive_run_without_network_names_the_flag(hutch):
 
     assert store.host(*run, "true").stderr == ""
     assert "hutch" not in on_terminal("--net", "none")
-    assert "--net host" in on_terminal()
+    assert "--net nat" in on_terminal()
     assert "hutch" not in on_terminal()
 
 
