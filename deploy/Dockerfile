@@ -9,14 +9,18 @@ ARG BUILD_BASE=$BASE
 FROM $BUILD_BASE AS build
 COPY . /src
 RUN bash -ec '. /src/scripts/common.sh; build build; cmake --install build --prefix /out --strip'
+# The packages that hold the libraries which the programs need.
+RUN bash -o pipefail -c "ldd /out/bin/* /out/libexec/hutch/* \
+    | sed -n 's|^\s*\(\S*\) => .*|*/\1|p' | sort -u | xargs dpkg-query --search \
+    | cut -d: -f1 | sort -u >/packages"
 
 FROM $BASE
-# hutch's libraries, then what `hutch image bootstrap` runs.
+COPY --from=build /packages /tmp/
+# The four that are named here are for `hutch image bootstrap`.
 RUN apt-get update \
-    && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends \
-        libarchive13 libcap2 libcjson1 libgit2-1.5 libmnl0 libnl-route-3-200 libslirp0 \
-        ca-certificates debian-archive-keyring mmdebstrap mount \
-    && rm -rf /var/lib/apt/lists/*
+    && DEBIAN_FRONTEND=noninteractive xargs apt-get install --yes --no-install-recommends \
+        ca-certificates debian-archive-keyring mmdebstrap mount </tmp/packages \
+    && rm -rf /var/lib/apt/lists/* /tmp/packages
 COPY --from=build /out /usr/local
 
 # A range of ids would be of no use without CAP_SETUID, so the user gets none. The store is a volume
