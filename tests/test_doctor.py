@@ -201,6 +201,10 @@ def test_inside_hutch_the_fix_is_the_nested_policy(fresh):
     inside = ["run", "--image", "host", "-v", f"{prefix}:/outer:ro"]
     ask = ["/outer/bin/hutch", "doctor", "--json"]
     assert Report(fresh(*inside, *ask, status=None)).json["outer_flags"] == "--policy nested"
+    assert (
+        Report(fresh("run", "--image", "host", "--policy", "nested", "hutch", *ask[1:])).level
+        == "full"
+    )
     confined = fresh(
         "run",
         "--level",
@@ -212,6 +216,22 @@ def test_inside_hutch_the_fix_is_the_nested_policy(fresh):
         status=1,
     )
     assert Report(confined).json["outer_flags"] == "--policy nested"
+
+
+def test_under_ubuntus_rule_doctor_prints_the_profile(container):  # noqa: F811
+    """Files play the rule, and a zero quota plays its denial."""
+    ubuntu = container(uid=USER, profile=None, unmask=("/proc", "/sys"), volume=True)
+    ubuntu.path("/.dockerenv").unlink()
+    script = (
+        f"echo 0 >/proc/sys/user/max_user_namespaces && {RESTRICT} && "
+        "mount -t tmpfs none /proc/$$/attr && mkdir /proc/$$/attr/apparmor && "
+        "echo unconfined >/proc/$$/attr/apparmor/current && "
+        'exec setpriv --bounding-set=-sys_admin "$0" doctor'
+    )
+    shown = ubuntu.host("unshare", "-Urm", "sh", "-c", script, ubuntu.program, status=1).stdout
+    assert f"run sudo {ubuntu.program} setup\n" in shown
+    assert f' "{ubuntu.program.parent.parent}/{{bin/hutch,libexec/hutch/*}}" ' in shown
+    assert "Every user who can run this copy" in shown
 
 
 def test_setup_needs_root_and_a_user_other_than_root(fresh, root):
