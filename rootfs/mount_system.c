@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <linux/openat2.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -69,6 +70,19 @@ static int make_dev_links(int dev, struct error *error)
     return 0;
 }
 
+/* apt prefers a proxy in its settings to the one in its environment, which is the allow-list's. */
+static int hide_apt_proxy(int hidden, int root, struct error *error)
+{
+    static const char path[] = "/etc/apt/apt.conf.d/80hutch-network";
+    AUTO_CLOSE int existing =
+        open_resolved(root, path, O_PATH, 0, RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS);
+    if (existing < 0)
+        return 0;
+    if (create_file(hidden, "apt", 0644, "// Under an allow-list, apt uses $http_proxy.\n") < 0)
+        return fail_errno(error, "cannot write %s", path);
+    return bind_file(hidden, "apt", true, root, path, error);
+}
+
 /* The files live in the folder that devpts is about to cover, so they need no mount of their own
  * and never count as changes to the image. */
 static int mount_etc_files(const struct mount_plan *plan, const struct host_files *host, int root,
@@ -100,7 +114,7 @@ static int mount_etc_files(const struct mount_plan *plan, const struct host_file
     }
     if (plan->shares_hosts && linkat(hidden, "hosts", hidden, "../" HOSTS_HANDLE, 0) < 0)
         return fail_errno(error, "cannot link /etc/hosts");
-    return 0;
+    return plan->hides_apt_proxy ? hide_apt_proxy(hidden, root, error) : 0;
 }
 
 static int mount_dev(const struct mount_plan *plan, const struct host_files *host, int root,

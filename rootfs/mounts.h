@@ -69,6 +69,7 @@ struct mount_plan {
      * second link, /dev/HOSTS_HANDLE, which the supervisor opens and removes before any command
      * runs. */
     bool shares_hosts;
+    bool hides_apt_proxy; /* the one that a bootstrap wrote into the image */
     bool host_network;
     bool throwaway;
     bool flat;                 /* copies take the place of overlays */

@@ -78,6 +78,7 @@ void network_plan_mounts(const struct supervisor *supervisor, struct mount_plan 
 {
     plan->host_network = supervisor->spec.network.mode == NET_HOST;
     plan->shares_hosts = supervisor->spec.network.mode == NET_PRIVATE;
+    plan->hides_apt_proxy = supervisor->spec.network.rule_count > 0;
     plan->added_hosts = supervisor->network->added_hosts.data;
     plan->resolver = supervisor->network->resolver.data;
 }

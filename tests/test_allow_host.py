@@ -115,12 +115,24 @@ def test_clients_find_the_proxy_by_themselves(world, online, packages, without_t
 @pytest.mark.parametrize("network", ["--allow-host=site.test", "--net=nat"])
 def test_apt_installs_packages(world, hutch, packages, network):
     script = """
-        rm -rf /etc/apt/sources.list* /etc/apt/apt.conf.d/*hutch-network /var/lib/apt/lists/*
+        rm -f /etc/apt/apt.conf.d/*hutch-network || true
+        rm -rf /etc/apt/sources.list* /var/lib/apt/lists/*
         echo 'deb [trusted=yes] http://site.test/apt/ ./' >/etc/apt/sources.list
         apt-get -qq update && apt-get -qq install tiny-one tiny-two tiny-three >&2 && cat /opt/*
     """
     done = world.adopt(hutch)("run", network, "sh", "-c", script)
     assert done.stdout.split() == ["one", "three", "two"]
+
+
+def test_a_proxy_that_the_image_gave_apt_is_set_aside(world, hutch):
+    path = "/etc/apt/apt.conf.d/80hutch-network"
+    box = world.adopt(hutch).start("--allow-host=site.test")
+    if box.run(f"test -e {path}")["exit_code"] != 0:  # else this machine has a proxy of its own
+        box.out(f"""echo 'Acquire::http::Proxy "{UPSTREAM}";' >{path}""")
+        assert "http::Proxy " in box.out("apt-config dump")
+    hutch("stop", box.name)
+    hutch("resume", box.name)
+    assert "http::Proxy " not in hutch.attach(box.name).out("apt-config dump")
 
 
 @pytest.mark.parametrize("level", LEVELS)
