@@ -267,3 +267,9 @@ def test_confined_sandbox_cannot_nest(user):
     assert (
         "nested" in user.run("--policy", policy, "--level", "confined", "true", status=125).stderr
     )
+
+
+def test_inner_doctor_finds_the_full_level_and_no_error_lowers_it(user):
+    assert "Level: full" in user.run(*NESTED, "hutch", "doctor", status=None).stdout
+    failed = user.run(*NESTED, *INNER.split(), "-w", "/etc/passwd", "true", status=125)
+    assert "confined" not in failed.stderr
