@@ -1,16 +1,22 @@
-/* `hutch image`: makes, lists and removes images. Runs as the caller; to make one, it becomes the
- * helper hutch-image. */
+/* `hutch image`: gets, makes, lists and removes images. Runs as the caller; to make one, it becomes
+ * the helper hutch-image. */
 #include "cli/cli.h"
+#include "rootfs/images.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define DEFAULT_MAX_SIZE "32G"
-#define DEFAULT_MAX_FILES "2000000"
+#define LIMIT_FLAGS                                                                          \
+    {"max-size", 0, FLAG_VALUE, "SIZE", "refuse to unpack more than this (default 32G)"},    \
+    {                                                                                        \
+        "max-files", 0, FLAG_VALUE, "COUNT", "refuse more files than this (default 2000000)" \
+    }
 
 /* Returns only if it fails. */
 static int become_helper(const struct strings *words, struct error *error)
@@ -53,9 +59,35 @@ static int make_standard_input(const char *file, struct error *error)
     struct stat status;
     if (fd < 0 || fstat(fd, &status) < 0 || dup2(fd, STDIN_FILENO) < 0)
         return fail_errno(error, "cannot read %s", file);
-    if (S_ISDIR(status.st_mode))
-        return fail(error, "%s is a folder; use `tar -C FOLDER -c . | hutch image import - IMAGE`",
+    if (S_ISDIR(status.st_mode) && faccessat(fd, "oci-layout", F_OK, 0) < 0)
+        return fail(error,
+                    "%s is a folder, and no OCI layout; use `tar -C FOLDER -c . | hutch image "
+                    "import - IMAGE`",
                     file);
+    return 0;
+}
+
+/* Leaves `bytes` as it is if the flag was not given. */
+static int read_max_size(const struct arguments *arguments, uint64_t *bytes, struct error *error)
+{
+    const char *text = json_string(arguments->flags, "max_size", NULL);
+    if (!text || parse_size(text, bytes, error) == 0)
+        return 0;
+    error_prepend(error, "--max-size: ");
+    return -1;
+}
+
+static int add_limits(const struct arguments *arguments, struct strings *words, struct error *error)
+{
+    uint64_t bytes = IMAGE_MAX_BYTES;
+    uint64_t files = IMAGE_MAX_FILES;
+    const char *max_files = json_string(arguments->flags, "max_files", NULL);
+    if (max_files && !parse_unsigned(max_files, &files))
+        return fail(error, "--max-files: '%s' is not a whole number", max_files);
+    if (read_max_size(arguments, &bytes, error) < 0)
+        return -1;
+    strings_take(words, xasprintf("%" PRIu64, bytes));
+    strings_take(words, xasprintf("%" PRIu64, files));
     return 0;
 }
 
@@ -63,25 +95,119 @@ static int run_import(const struct arguments *arguments, struct error *error)
 {
     const char *file = arguments->words.items[0];
     const char *name = arguments->words.items[1];
-    const char *max_files = json_string(arguments->flags, "max_files", DEFAULT_MAX_FILES);
-    uint64_t number = 0;
-    if (!parse_unsigned(max_files, &number))
-        return fail(error, "--max-files: '%s' is not a whole number", max_files);
-    if (parse_size(json_string(arguments->flags, "max_size", DEFAULT_MAX_SIZE), &number, error) <
-        0) {
-        error_prepend(error, "--max-size: ");
-        return -1;
-    }
-    if (make_standard_input(file, error) < 0 || image_check_name(name, error) < 0)
-        return -1;
-
     AUTO_STRINGS struct strings words = {0};
     strings_add(&words, "import");
     strings_add(&words, name);
+    if (add_limits(arguments, &words, error) < 0 || make_standard_input(file, error) < 0 ||
+        image_check_name(name, error) < 0)
+        return -1;
     strings_add(&words, strcmp(file, "-") == 0 ? "standard input" : file);
-    strings_take(&words, xasprintf("%" PRIu64, number));
-    strings_add(&words, max_files);
     return become_helper(&words, error);
+}
+
+static int run_pull(const struct arguments *arguments, struct error *error)
+{
+    const char *name = arguments->words.items[0];
+    AUTO_STRINGS struct strings words = {0};
+    strings_add(&words, "pull");
+    strings_add(&words, name);
+    if (add_limits(arguments, &words, error) < 0)
+        return -1;
+    if (strcmp(name, IMAGE_DEFAULT) == 0)
+        notice("'" IMAGE_DEFAULT "' is hutch's own image; use Docker Hub's as " IMAGE_DEFAULT
+               ":latest");
+    return become_helper(&words, error);
+}
+
+static int export_to(const char *name, int output, struct error *error)
+{
+    AUTO_STRINGS struct strings words = {0};
+    strings_add(&words, "export");
+    strings_add(&words, name);
+    if (isatty(output))
+        return fail(error, "an archive is not for a terminal; name a file, or use a pipe");
+    if (dup2(output, STDOUT_FILENO) < 0)
+        return fail_errno(error, "cannot write the archive");
+    return become_helper(&words, error);
+}
+
+/* The archive takes the file's name only once it is whole. */
+static int export_over(const char *name, const char *file, struct error *error)
+{
+    AUTO_FREE char *real = realpath(file, NULL);
+    AUTO_FREE char *draft = xasprintf("%s.%08" PRIx64, real ? real : file, random_number() >> 32);
+    AUTO_CLOSE int output = open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (output < 0)
+        return fail_errno(error, "cannot write %s", file);
+    pid_t child = fork();
+    if (child == 0) {
+        export_to(name, output, error);
+        _exit(error_report(error));
+    }
+    int status = child < 0 ? fail_errno(error, "cannot start a process") : wait_for_child(child);
+    if (status == 0 && rename(draft, real ? real : file) < 0)
+        status = fail_errno(error, "cannot write %s", file);
+    if (status != 0)
+        unlink(draft);
+    return status;
+}
+
+static int run_export(const struct arguments *arguments, struct error *error)
+{
+    const char *name = arguments->words.items[0];
+    const char *file = arguments->words.count > 1 ? arguments->words.items[1] : "-";
+    struct stat status;
+    if (strcmp(file, "-") == 0)
+        return export_to(name, STDOUT_FILENO, error);
+    if (stat(file, &status) < 0 || S_ISREG(status.st_mode))
+        return export_over(name, file, error);
+    AUTO_CLOSE int output = open(file, O_WRONLY | O_CLOEXEC | O_NOCTTY);
+    return output < 0 ? fail_errno(error, "cannot write %s", file) : export_to(name, output, error);
+}
+
+static int run_tag(const struct arguments *arguments, struct error *error)
+{
+    struct store store;
+    if (open_store(&store, error) < 0)
+        return -1;
+    int result = image_tag(&store, arguments->words.items[0], arguments->words.items[1], error);
+    store_close(&store);
+    return result;
+}
+
+static void print_pruning(const struct pruning *pruning, bool as_json)
+{
+    uint64_t freed = pruning->before > pruning->after ? pruning->before - pruning->after : 0;
+    if (as_json) {
+        AUTO_JSON cJSON *json = cJSON_CreateObject();
+        cJSON_AddItemToObject(json, "removed", json_from_strings(&pruning->removed));
+        json_add_integer(json, "freed", (long long)freed);
+        json_add_integer(json, "size", (long long)pruning->after);
+        json_print(json);
+        return;
+    }
+    for (size_t i = 0; i < pruning->removed.count; i++)
+        printf("removed %s\n", pruning->removed.items[i]);
+    printf("freed %s; layers now take %s\n", format_size(freed).text,
+           format_size(pruning->after).text);
+}
+
+static int run_prune(const struct arguments *arguments, struct error *error)
+{
+    uint64_t most = UINT64_MAX;
+    struct store store;
+    if (read_max_size(arguments, &most, error) < 0 || open_store(&store, error) < 0)
+        return -1;
+    struct pruning pruning = {0};
+    int result = images_prune(&store, most, &pruning, error);
+    store_close(&store);
+    if (result == 0)
+        print_pruning(&pruning, json_bool(arguments->flags, "json", false));
+    if (result == 0 && pruning.after > most)
+        notice("that is still over %s: the rest is in use or was not pulled; see `hutch image rm`",
+               format_size(most).text);
+    strings_free(&pruning.removed);
+    return result;
 }
 
 static void describe_image(cJSON *list, const char *name, const char *source, const cJSON *record)
@@ -90,6 +216,7 @@ static void describe_image(cJSON *list, const char *name, const char *source, co
     cJSON_AddItemToArray(list, image);
     json_add_text(image, "name", name);
     json_add_text(image, "source", source);
+    json_add_text(image, "digest", json_string(record, "digest", NULL));
     static const char *const numbers[] = {"size", "created"};
     for (size_t i = 0; i < COUNT(numbers); i++) {
         double value = json_number(record, numbers[i], -1);
@@ -187,26 +314,74 @@ static const struct command subcommand_bootstrap = {
     .run = run_bootstrap,
 };
 
+static const struct command subcommand_pull = {
+    .name = "pull",
+    .usage = "[options] IMAGE",
+    .summary = "Download an image from a registry",
+    .details = "IMAGE is named as for Docker, and Docker's logins apply. Only the layers that the "
+               "store lacks are\ndownloaded. `hutch run --image IMAGE` pulls a missing image by "
+               "itself.",
+    .examples = "hutch image pull python:3.12-slim\n"
+                "hutch image pull ghcr.io/astral-sh/uv:alpine\n",
+    .flags = (const struct flag[]){LIMIT_FLAGS, {0}},
+    .min_words = 1,
+    .max_words = 1,
+    .run = run_pull,
+};
+
 static const struct command subcommand_import = {
     .name = "import",
     .usage = "[options] FILE IMAGE",
-    .summary = "Make an image from a root tarball",
+    .summary = "Make an image from `docker save`, an OCI layout or a root tarball",
     .details =
-        "FILE may be plain, gzip, bzip2, xz or zstd; - is standard input. IMAGE replaces any "
-        "image of that\nname, and sandboxes on the old one keep it.",
+        "FILE may be plain, gzip, bzip2, xz or zstd, or the folder of an OCI layout; - is standard "
+        "input.\nIMAGE replaces any image of that name, and sandboxes on the old one keep it.",
     .examples = "hutch image import alpine-minirootfs.tar.gz alpine\n"
-                "docker export $(docker create ruby) | hutch image import - ruby\n",
-    .flags =
-        (const struct flag[]){
-            {"max-size", 0, FLAG_VALUE, "SIZE",
-             "refuse to unpack more than this (default " DEFAULT_MAX_SIZE ")"},
-            {"max-files", 0, FLAG_VALUE, "COUNT",
-             "refuse more files than this (default " DEFAULT_MAX_FILES ")"},
-            {0},
-        },
+                "docker save ruby | hutch image import - ruby\n",
+    .flags = (const struct flag[]){LIMIT_FLAGS, {0}},
     .min_words = 2,
     .max_words = 2,
     .run = run_import,
+};
+
+static const struct command subcommand_export = {
+    .name = "export",
+    .usage = "IMAGE [FILE]",
+    .summary = "Write an image as an archive for Docker, podman or skopeo",
+    .details = "Without FILE, or with -, it goes to standard output.",
+    .examples = "hutch image export mine mine.tar\n"
+                "hutch image export mine | podman load\n",
+    .min_words = 1,
+    .max_words = 2,
+    .run = run_export,
+};
+
+static const struct command subcommand_tag = {
+    .name = "tag",
+    .usage = "IMAGE NEW",
+    .summary = "Give an image another name",
+    .details = "NEW replaces any image of that name. Nothing is copied.",
+    .examples = "hutch image tag python:3.12-slim python\n",
+    .min_words = 2,
+    .max_words = 2,
+    .run = run_tag,
+};
+
+static const struct command subcommand_prune = {
+    .name = "prune",
+    .usage = "[options]",
+    .summary = "Empty the build cache, and remove layers that nothing uses",
+    .details = "With --max-size it also removes pulled images, the least recently used first. No "
+               "other image goes,\nand no layer that a sandbox uses.",
+    .examples = "hutch image prune\n"
+                "hutch image prune --max-size 50G\n",
+    .flags =
+        (const struct flag[]){
+            {"max-size", 0, FLAG_VALUE, "SIZE", "what all layers together may take"},
+            JSON_FLAG,
+            {0},
+        },
+    .run = run_prune,
 };
 
 static const struct command subcommand_ls = {
@@ -232,10 +407,12 @@ static const struct command subcommand_rm = {
 const struct command command_image = {
     .name = "image",
     .usage = "COMMAND",
-    .summary = "Make, list and remove images",
+    .summary = "Pull, make, list and remove images",
     .examples = "hutch image bootstrap --include build-essential builder\n"
                 "hutch image import rootfs.tar.xz mine\n"
                 "hutch run --image mine -- cat /etc/os-release\n",
-    .subcommands = (const struct command *const[]){&subcommand_bootstrap, &subcommand_import,
-                                                   &subcommand_ls, &subcommand_rm, NULL},
+    .subcommands =
+        (const struct command *const[]){&subcommand_pull, &subcommand_bootstrap, &subcommand_import,
+                                        &subcommand_export, &subcommand_tag, &subcommand_ls,
+                                        &subcommand_rm, &subcommand_prune, NULL},
 };

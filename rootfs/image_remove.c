@@ -200,3 +200,14 @@ int image_remove(const struct store *store, const char *name, struct error *erro
     close_fd(&images);
     return images_collect_layers(store, error);
 }
+
+int work_finish(const struct store *store, struct work *work, int result)
+{
+    /* Layers first: while the work folder is there, a sweep would make up for a crash. */
+    struct error untidy;
+    unlinkat(work->fd, WORK_HELD, 0);
+    int collected = images_collect_layers(store, &untidy);
+    if ((work_end(store, work, &untidy) < 0 || collected < 0) && result == 0)
+        notice("%s", untidy.text);
+    return result;
+}

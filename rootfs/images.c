@@ -88,20 +88,25 @@ int image_check_name(const char *name, struct error *error)
     return check_name("image", name, IMAGE_NAME_EXTRAS, error);
 }
 
-static void explain_missing(const struct store *store, const char *name, struct error *error)
+char *image_closest_names(const struct store *store, const char *name)
 {
     AUTO_STRINGS struct strings names = {0};
-    images_list(store, &names, error);
+    images_list(store, &names, &(struct error){0});
     strings_add(&names, IMAGE_HOST);
     if (strcmp(name, IMAGE_DEFAULT) != 0)
         strings_add(&names, IMAGE_DEFAULT);
-    AUTO_FREE char *near = closest_words(name, &names);
+    return closest_words(name, &names);
+}
+
+static void explain_missing(const struct store *store, const char *name, struct error *error)
+{
+    AUTO_FREE char *near = image_closest_names(store, name);
     error_set(error, "not_found", ENOENT, "there is no image '%s'; ", name);
     if (near)
         error_append(error, "did you mean %s?", near);
     else
-        error_append(error, "see `hutch image ls`, or make it with `hutch image import` or "
-                            "`hutch image bootstrap`");
+        error_append(error, "see `hutch image ls`, or get it with `hutch image pull` or "
+                            "`hutch image import`");
 }
 
 static cJSON *read_exactly(const struct store *store, const char *name, struct error *error)
@@ -140,7 +145,7 @@ int image_find(const struct store *store, const char *name, struct image *image,
     AUTO_JSON cJSON *record = image_read_record(store, name, error);
     if (!record)
         return -1;
-    if (json_get(record, "pulled")) {
+    if (json_get(record, RECORD_PULLED)) {
         /* The record's time is that of the last use, by which `prune --max-size` goes. */
         AUTO_FREE char *stored = image_stored_name(name);
         AUTO_FREE char *file = image_record_file(stored);
@@ -204,22 +209,58 @@ static int put_record(const struct store *store, const struct work *work, const 
                                         : 0;
 }
 
-int image_save(const struct store *store, const struct work *work, const char *name,
-               const struct image *image, const cJSON *facts, bool durable, struct error *error)
+int image_record(const struct store *store, const struct work *work, const char *name,
+                 const struct image *image, const cJSON *facts, bool durable, struct error *error)
 {
     AUTO_JSON cJSON *config = image_config_check(image->config, error);
     if (!config || image_check_name(name, error) < 0)
         return -1;
     if (image->layers.count == 0)
         return fail(error, "the image '%s' would have no files", name);
-    /* One sync for all costs far less than one for each file. */
-    if (durable && syncfs(work->fd) < 0)
-        return fail_errno(error, "cannot write the image to the disk");
     AUTO_JSON cJSON *record = facts ? cJSON_Duplicate(facts, true) : cJSON_CreateObject();
     if (!json_get(record, "created"))
         cJSON_AddNumberToObject(record, "created", (double)(int64_t)epoch_seconds());
     image_to_record(&(struct image){image->layers, config, image->size}, record);
     return put_record(store, work, name, record, durable, error);
+}
+
+int image_save(const struct store *store, const struct work *work, const char *name,
+               const struct image *image, const cJSON *facts, bool durable, struct error *error)
+{
+    /* One sync for all costs far less than one for each file. */
+    if (durable && syncfs(work->fd) < 0)
+        return fail_errno(error, "cannot write the image to the disk");
+    return image_record(store, work, name, image, facts, durable, error);
+}
+
+cJSON *image_take(const struct store *store, const struct work *work, const char *name,
+                  struct image *image, struct error *error)
+{
+    if (strcmp(name, IMAGE_HOST) == 0) {
+        error_set(error, "failed", 0,
+                  "the image '" IMAGE_HOST "' is this machine, and has no files of its own");
+        return NULL;
+    }
+    AUTO_CLOSE int hold = images_hold(store, error);
+    cJSON *record = hold < 0 ? NULL : image_read_record(store, name, error);
+    if (record && (image_from_record(record, name, image, error) < 0 ||
+                   layers_hold(store, work, &image->layers, error) < 0))
+        json_free(&record);
+    return record;
+}
+
+int image_tag(const struct store *store, const char *name, const char *new_name,
+              struct error *error)
+{
+    struct work work;
+    if (work_begin(store, &work, error) < 0)
+        return -1;
+    AUTO_IMAGE struct image image = {0};
+    AUTO_JSON cJSON *record = image_take(store, &work, name, &image, error);
+    /* No registry has it by the new name, so `prune` must leave it. */
+    cJSON_DeleteItemFromObjectCaseSensitive(record, RECORD_PULLED);
+    int result = record ? image_record(store, &work, new_name, &image, record, true, error) : -1;
+    return work_finish(store, &work, result);
 }
 
 int image_publish(const struct store *store, const char *name, const struct work *work,

@@ -8,6 +8,12 @@
 
 /* The kernel stacks 500, but each costs a descriptor, and time at a start and at a look-up. */
 #define IMAGE_MAX_LAYERS 250
+/* What a pull or an import may unpack to, unless told otherwise. */
+#define IMAGE_MAX_BYTES (UINT64_C(32) << 30)
+#define IMAGE_MAX_FILES 2000000
+/* Keys of an image's record. */
+#define RECORD_PULLED "pulled"
+#define RECORD_LAYER_SIZES "layer_sizes"
 /* In a work folder: the list of the layers that it holds, and a record on its way out. */
 #define WORK_HELD "held.json"
 #define WORK_RECORD "record.json"
@@ -79,6 +85,38 @@ int image_parse(const cJSON *record, struct image *image, struct error *error);
  * until the store's whole filesystem is on the disk. */
 int image_save(const struct store *store, const struct work *work, const char *name,
                const struct image *image, const cJSON *facts, bool durable, struct error *error);
+/* The same, for layers that are on the disk already: `durable` waits only for the record. */
+int image_record(const struct store *store, const struct work *work, const char *name,
+                 const struct image *image, const cJSON *facts, bool durable, struct error *error);
+/* Finds a stored image, and has the work hold its layers. Returns its record. */
+cJSON *image_take(const struct store *store, const struct work *work, const char *name,
+                  struct image *image, struct error *error);
+/* Gives an image a second name. */
+int image_tag(const struct store *store, const char *name, const char *new_name,
+              struct error *error);
+/* The names that `name` may be a typing mistake for, as closest_words gives them. */
+char *image_closest_names(const struct store *store, const char *name);
+
+/* ---- image_remove.c ---- */
+
+/* Ends the work, and frees the layers of an image that it replaced or failed to make. Returns
+ * `result`. */
+int work_finish(const struct store *store, struct work *work, int result);
+
+/* ---- image_prune.c ---- */
+
+struct pruning {
+    struct strings removed; /* images */
+    uint64_t before, after; /* the size of all layers */
+};
+
+/* Empties the build cache, then removes pulled images, the least recently used first, until the
+ * layers take at most `max_bytes` or no more can go. */
+int images_prune(const struct store *store, uint64_t max_bytes, struct pruning *pruning,
+                 struct error *error);
+/* The sizes that records give, by layer. layer_size measures any other, and adds it. */
+cJSON *layer_sizes_known(const struct store *store);
+uint64_t layer_size(const struct store *store, cJSON *known, const char *layer);
 
 /* ---- image_cache.c: results of build steps, which stay until `hutch image prune` ---- */
 

@@ -62,7 +62,7 @@ static bool is_whiteout(const struct node *node, const struct stat *status)
     /* From Linux 6.7, an empty file with this attribute is one too. */
     struct stat again;
     AUTO_CLOSE int file = node_open(node, &again);
-    return file >= 0 && fgetxattr(file, "user.overlay.whiteout", NULL, 0) >= 0;
+    return file >= 0 && fgetxattr(file, WHITEOUT_ATTRIBUTE, NULL, 0) >= 0;
 }
 
 /* The other value, "x", only says that the folder holds whiteouts of the newer kind. */
@@ -77,20 +77,24 @@ static bool is_present(const struct stack *stack, size_t layer)
     return stack->layers[layer].depth == stack->depth;
 }
 
-static int find_in(const struct stack *stack, size_t layer, const char *name, struct node *node)
+int node_find(int folder, const char *name, struct node *node)
 {
-    *node = (struct node){.folder = -1, .name = name};
-    if (!is_present(stack, layer))
-        return 0;
-    node->folder = trail_folder(&stack->layers[layer]);
+    *node = (struct node){.folder = folder, .name = name};
     struct stat status;
-    if (fstatat(node->folder, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
+    if (fstatat(folder, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
         return errno == ENOENT ? 0 : -1;
     if (!is_whiteout(node, &status)) {
         node->mode = status.st_mode;
         node->size = status.st_size;
     }
     return 1;
+}
+
+static int find_in(const struct stack *stack, size_t layer, const char *name, struct node *node)
+{
+    *node = (struct node){.folder = -1, .name = name};
+    return is_present(stack, layer) ? node_find(trail_folder(&stack->layers[layer]), name, node)
+                                    : 0;
 }
 
 int stack_find_upper(const struct stack *stack, const char *name, struct node *node)

@@ -11,6 +11,7 @@
 #define FLAT_MARK "flat"
 
 #define OPAQUE_ATTRIBUTE "user.overlay.opaque"
+#define WHITEOUT_ATTRIBUTE "user.overlay.whiteout"
 
 /* What one side has under a name; the mode is 0 for nothing. */
 struct node {
@@ -39,6 +40,8 @@ int stack_enter(struct stack *stack, const char *name);
 int stack_leave(struct stack *stack);
 /* The names of all layers, sorted, repeats included. */
 int stack_names(const struct stack *stack, struct strings *names, size_t *spent);
+/* The same for one folder. */
+int node_find(int folder, const char *name, struct node *node);
 int node_open(const struct node *node, struct stat *status);
 ssize_t node_link(const struct node *node, char target[PATH_MAX]);
 bool folder_is_opaque(int folder);

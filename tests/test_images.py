@@ -187,12 +187,13 @@ def test_a_hostile_tarball_changes_nothing_outside(each_images):
         ("'..'", [hard_link("link", f"{up}{victim}")]),
         ("not in the archive", [hard_link("link", victim)]),
         ("not in the archive", [symlink("out", outside), hard_link("link", "out/victim")]),
-        ("link to no folder", [symlink("out", outside), entry("out/victim", b"evil")]),
-        ("link to no folder", [symlink("out", f"{up}{outside}"), folder("out/new")]),
-        ("link to no folder", [symlink("out", "/proc/self/cwd"), entry("out/new")]),
         ("as a folder", [symlink("loop", "loop"), entry("loop/new")]),
     ]:
         assert complaint in refused(each_images, pack(*entries))
+
+    for target in [outside, f"{up}{outside}"]:
+        root = unpacked(each_images, symlink("out", target), entry("out/victim", b"evil"))
+        assert (root / victim.relative_to("/")).read_bytes() == b"evil"
 
     root = unpacked(
         each_images,
@@ -260,8 +261,7 @@ def test_other_files_are_named_for_what_they_are(images):
     assert "not a tarball" in refused(images, b"<html>404</html>\n")
     assert "not a tarball" in refused(images, gzip.compress(NOISE))
     assert "tar -C rootfs" in refused(images, pack(entry("rootfs/usr/bin/sh")))
-    for layer in ["blobs/sha256/" + "a" * 64, "a" * 64 + "/layer.tar", "a" * 64 + ".tar"]:
-        assert "docker export" in refused(images, pack(entry(layer), entry("manifest.json")))
+    assert "lists no image" in refused(images, pack(entry("manifest.json", b"[]")))
     assert "is a folder" in images("image", "import", "/etc", "test", status=125).stderr
     assert "No such file" in images("image", "import", "/missing", "test", status=125).stderr
 
@@ -329,7 +329,7 @@ def test_an_import_in_progress_is_unseen_and_unswept(each_images):
     with each_images.popen("image", "import", "-", "test", stdin=subprocess.PIPE) as process:
         process.stdin.write(data[:600_000])
         process.stdin.flush()
-        wait_until(lambda: list(each_images.home.glob("work/*/*/*/second")))
+        wait_until(lambda: list(each_images.home.glob("work/*/*/second")))
         assert names(each_images) == ["host"]
         process.communicate(data[600_000:])
     assert process.returncode == 0

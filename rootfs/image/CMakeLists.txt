@@ -1,8 +1,11 @@
 pkg_check_modules(ARCHIVE REQUIRED IMPORTED_TARGET libarchive)
-pkg_check_modules(ZLIB REQUIRED IMPORTED_TARGET zlib)
+pkg_check_modules(CURL REQUIRED IMPORTED_TARGET libcurl)
+pkg_check_modules(ISAL REQUIRED IMPORTED_TARGET libisal)
+pkg_check_modules(NETTLE REQUIRED IMPORTED_TARGET nettle)
 
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_executable(hutch-image ${sources})
 target_link_libraries(hutch-image PRIVATE
-  rootfs PkgConfig::ARCHIVE PkgConfig::CAP PkgConfig::SECCOMP PkgConfig::ZLIB)
+  rootfs PkgConfig::ARCHIVE PkgConfig::CAP PkgConfig::CURL PkgConfig::ISAL PkgConfig::NETTLE
+  PkgConfig::SECCOMP)
 hutch_program(hutch-image libexec/hutch)

@@ -24,32 +24,21 @@ struct recipe {
 int make_image(struct store *store, const char *name, const struct recipe *recipe,
                struct error *error);
 
-/* ---- tarball.c ---- */
+/* ---- import.c, pull.c and export.c ---- */
 
-#define TOO_MANY_BYTES "it unpacks to more than %s; if that is expected, raise --max-size"
-
-struct tarball;
-struct archive_entry;
-
-/* Reads from `fd`, and refuses to decompress more than `max_bytes`. */
-struct tarball *tarball_open(int fd, uint64_t max_bytes, struct error *error);
-/* Returns 1, or 0 once the whole input has been read and found sound. */
-int tarball_next(struct tarball *tarball, struct archive_entry **entry, struct error *error);
-/* The next piece of the entry's content. Returns 1, or 0 after the last. */
-int tarball_read(struct tarball *tarball, const void **data, size_t *size, int64_t *offset,
-                 struct error *error);
-void tarball_close(struct tarball *tarball);
-
-/* ---- import.c ---- */
-
-struct import {
-    const char *file; /* for messages; the tarball itself is standard input */
-    uint64_t max_bytes, max_files;
-    enum id_mode mode;
+/* On what one image may unpack to. */
+struct limits {
+    uint64_t bytes, files;
 };
 
-int import_image(struct store *store, const char *name, const struct import *import,
-                 struct error *error);
+/* The tarball, or the folder of an OCI layout, is standard input; `file` is for messages. */
+int import_image(const struct store *store, const char *name, const char *file,
+                 const struct limits *limits, struct error *error);
+/* Under PULL_MISSING, does nothing if the image is there by the time that its turn comes. */
+int pull_image(const struct store *store, const char *name, enum pull_policy policy,
+               const struct limits *limits, struct error *error);
+/* Writes to standard output. */
+int export_image(const struct store *store, const char *name, struct error *error);
 
 /* ---- progress.c: on a terminal one live line, elsewhere a line now and then ---- */
 

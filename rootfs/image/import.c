@@ -1,70 +1,32 @@
-/* Makes an image of a root tarball, within limits. The unpacking runs as root of the store's id
- * map, with only the capabilities that deal with files, and every mount but the work folder
- * read-only. */
-#include "rootfs/image/unpack.h"
+/* Makes an image of a root tarball, an archive from `docker save` or an OCI layout. Runs as the
+ * caller. A tarball of either kind is first unpacked, which shows what it is. */
+#include "rootfs/image/plan.h"
 
-#include <archive_entry.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <linux/openat2.h>
-#include <stdio.h>
+#include <poll.h>
 #include <string.h>
-#include <sys/capability.h>
-#include <sys/prctl.h>
-#include <sys/statvfs.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
-/* What an import leaves free for the machine's other work. */
-#define SPARE_BYTES (256 * MIB)
-#define SPARE_INODES 8192
-/* Free space is looked at again after this much is written. */
-#define CHECK_INTERVAL (8 * MIB)
+#define TREE "input" /* in the work folder */
 
-static int check_free_space(const struct unpacking *unpacking, uint64_t needed, struct error *error)
-{
-    struct statvfs disk;
-    if (fstatvfs(unpacking->root, &disk) < 0)
-        return fail_errno(error, "cannot tell how much disk space is free");
-    uint64_t free_bytes = (uint64_t)disk.f_bavail * disk.f_frsize;
-    if ((disk.f_blocks == 0 || free_bytes >= needed + SPARE_BYTES) &&
-        (disk.f_files == 0 || disk.f_favail >= SPARE_INODES))
-        return 0;
-    return fail_as(error, "no_space",
-                   "it would leave the store's disk with under %s or %d inodes free; make room, "
-                   "or set HUTCH_HOME to a folder on another disk",
-                   format_size(SPARE_BYTES).text, SPARE_INODES);
-}
+struct import {
+    const struct store *store;
+    const struct work *work;
+    const char *name, *file;
+    const struct limits *limits;
+};
 
-int account(struct unpacking *unpacking, uint64_t files, uint64_t bytes, struct error *error)
+static int import_layers(const struct import *import, int folder, struct error *error)
 {
-    const struct import *import = unpacking->import;
-    unpacking->files += files;
-    unpacking->bytes += bytes;
-    if (unpacking->files > import->max_files)
-        return fail_as(error, "too_large",
-                       "it holds more than %" PRIu64 " files; if that is expected, raise "
-                       "--max-files",
-                       import->max_files);
-    if (progress_due())
-        progress_show("importing %s: %" PRIu64 " files, %s", import->file, unpacking->files,
-                      format_size(unpacking->bytes).text);
-    unpacking->unchecked_bytes += files * DISK_BLOCK + bytes;
-    if (unpacking->unchecked_bytes < CHECK_INTERVAL)
-        return 0;
-    unpacking->unchecked_bytes = 0;
-    return check_free_space(unpacking, 0, error);
-}
-
-int check_file_fits(const struct unpacking *unpacking, struct archive_entry *entry,
-                    struct error *error)
-{
-    uint64_t size = (uint64_t)archive_entry_size(entry);
-    if (archive_entry_sparse_count(entry) > 0)
-        return 0;
-    if (size > unpacking->import->max_bytes - unpacking->bytes)
-        return fail_as(error, "too_large", TOO_MANY_BYTES,
-                       format_size(unpacking->import->max_bytes).text);
-    return size < CHECK_INTERVAL ? 0 : check_free_space(unpacking, size, error);
+    AUTO_PLAN struct plan plan = {0};
+    if (plan_from_folder(folder, import->name, &plan, error) < 0)
+        return -1;
+    json_add_text(plan.facts, "source", basename(import->file));
+    return assemble_image(import->store, import->work, import->name,
+                          &(struct source){.folder = folder}, &plan, import->limits, error);
 }
 
 static int check_top_folder(int root, struct error *error)
@@ -74,70 +36,79 @@ static int check_top_folder(int root, struct error *error)
     if (!first)
         return fail(error, "it holds no files");
     AUTO_FREE char *name = xstrdup(first->d_name);
-    AUTO_FREE char *programs = xasprintf("%s/usr/bin", name);
-    AUTO_CLOSE int nested = open_resolved(root, programs, O_PATH, 0, RESOLVE_IN_ROOT);
-    if (nested >= 0 && !next_entry(top))
-        return fail(error, "its root lies inside the folder '%s'; pack it with `tar -C %s -c .`",
-                    name, name);
-    return 0;
-}
-
-static void report_changes(const struct unpacking *unpacking)
-{
-    progress_clear();
-    if (unpacking->squashed > 0)
-        notice("owners %s became root; files changed: %" PRIu64,
-               unpacking->import->mode == IDS_SINGLE ? "other than the store's single id"
-                                                     : "past 65535",
-               unpacking->squashed);
-    if (unpacking->devices > 0)
-        notice("a sandbox has its own /dev; devices left out: %" PRIu64, unpacking->devices);
-    if (unpacking->lost_attributes > 0)
-        notice("only file capabilities and user attributes are kept; ACLs and extended "
-               "attributes left out: %" PRIu64,
-               unpacking->lost_attributes);
-}
-
-/* Without CAP_SYS_ADMIN, a fault in a parser cannot make the other mounts writable again. */
-static int keep_file_capabilities(struct error *error)
-{
-    cap_t kept = cap_from_text("cap_chown,cap_dac_override,cap_fowner,cap_fsetid,cap_setfcap=ep");
-    int result = kept && prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 ? cap_set_proc(kept) : -1;
-    if (result < 0)
-        error_set_errno(error, "cannot drop capabilities");
-    cap_free(kept);
-    return result;
-}
-
-static int fill_from_tarball(const void *argument, int scratch, struct layer_facts *facts,
-                             struct error *error)
-{
-    const struct import *import = argument;
-    AUTO_CLOSE int root = openat(scratch, LAYER_TREE, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (root < 0)
-        return fail_errno(error, "cannot open the new layer");
-    if (keep_file_capabilities(error) < 0)
-        return -1;
-    struct unpacking unpacking = {.import = import, .root = root, .folder = -1};
-    unpacking.tarball = tarball_open(STDIN_FILENO, import->max_bytes, error);
-    if (!unpacking.tarball)
-        return -1;
-    int result = unpack_all(&unpacking, error);
-    tarball_close(unpacking.tarball);
-    if (result < 0 || check_top_folder(root, error) < 0)
-        return -1;
-    report_changes(&unpacking);
-    facts->size = unpacking.bytes;
-    snprintf(facts->source, sizeof(facts->source), "%s", basename(import->file));
-    return 0;
-}
-
-int import_image(struct store *store, const char *name, const struct import *import,
-                 struct error *error)
-{
-    struct recipe recipe = {fill_from_tarball, import};
-    if (make_image(store, name, &recipe, error) == 0)
+    if (next_entry(top))
         return 0;
-    error_prepend(error, "cannot import %.200s: ", import->file);
-    return -1;
+    static const char *const signs[] = {"usr/bin", "oci-layout"};
+    for (size_t i = 0; i < COUNT(signs); i++) {
+        AUTO_FREE char *path = xasprintf("%s/%s", name, signs[i]);
+        AUTO_CLOSE int nested = open_resolved(root, path, O_PATH, 0, RESOLVE_IN_ROOT);
+        if (nested >= 0)
+            return fail(error,
+                        "its root lies inside the folder '%s'; pack it with `tar -C %s -c .`", name,
+                        name);
+    }
+    return 0;
+}
+
+static int import_root(const struct import *import, int root, const struct tally *tally,
+                       struct error *error)
+{
+    if (check_top_folder(root, error) < 0)
+        return -1;
+    /* The same bytes would give another tree as a layer, where names can be whiteouts. */
+    AUTO_FREE char *content = xasprintf("root %s", tally->digest.text);
+    struct digest layer = digest_of(content, strlen(content));
+    AUTO_IMAGE struct image image = {.size = tally->bytes};
+    strings_add(&image.layers, digest_hex(&layer));
+    AUTO_JSON cJSON *facts = cJSON_CreateObject();
+    json_add_text(facts, "source", basename(import->file));
+    if (syncfs(root) < 0)
+        return fail_errno(error, "cannot write the image to the disk");
+    if (layer_place(import->store, import->work, TREE, digest_hex(&layer), error) < 0 ||
+        image_record(import->store, import->work, import->name, &image, facts, true, error) < 0)
+        return -1;
+    tally_report(tally, import->store->ids.mode);
+    return 0;
+}
+
+static int import_tarball(const struct import *import, struct error *error)
+{
+    struct unpack_job job = {.input = STDIN_FILENO, .tree = TREE, .limits = *import->limits};
+    struct unpacker unpacker;
+    if (unpacker_start(import->store, import->work, &job, &unpacker, error) < 0)
+        return -1;
+    do {
+        if (progress_due())
+            progress_show("importing %s: %" PRIu64 " files, %s", import->file,
+                          unpacker.report->tally.files,
+                          format_size(unpacker.report->tally.bytes).text);
+    } while (poll(&(struct pollfd){unpacker.socket, POLLIN}, 1, 100) == 0);
+    progress_clear();
+    struct tally tally;
+    if (unpacker_wait(&unpacker, &tally, error) < 0)
+        return -1;
+    AUTO_CLOSE int tree = openat(import->work->fd, TREE, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (tree < 0)
+        return fail_errno(error, "cannot open what was unpacked");
+    return tally.holds_images ? import_layers(import, tree, error)
+                              : import_root(import, tree, &tally, error);
+}
+
+int import_image(const struct store *store, const char *name, const char *file,
+                 const struct limits *limits, struct error *error)
+{
+    struct work work;
+    if (image_check_name(name, error) < 0 || work_begin(store, &work, error) < 0)
+        return -1;
+    struct import import = {store, &work, name, file, limits};
+    struct stat input;
+    bool is_folder = fstat(STDIN_FILENO, &input) == 0 && S_ISDIR(input.st_mode);
+    int result =
+        is_folder ? import_layers(&import, STDIN_FILENO, error) : import_tarball(&import, error);
+    AUTO_IMAGE struct image image = {0};
+    if (result < 0)
+        error_prepend(error, "cannot import %.200s: ", file);
+    else if (image_find(store, name, &image, error) == 0)
+        notice("made the image '%s' (%s)", name, format_size(image.size).text);
+    return work_finish(store, &work, result < 0 ? -1 : 0);
 }

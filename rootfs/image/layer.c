@@ -77,12 +77,5 @@ int make_image(struct store *store, const char *name, const struct recipe *recip
                                      : fill_and_publish(&filling, name, error);
     if (result == 0)
         notice("made the image '%s' (%s)", name, format_size(facts->size).text);
-
-    /* Layers first: while the work folder is there, a sweep would make up for a crash. */
-    struct error untidy;
-    unlinkat(work.fd, WORK_HELD, 0);
-    int collected = images_collect_layers(store, &untidy);
-    if ((work_end(store, &work, &untidy) < 0 || collected < 0) && result == 0)
-        notice("%s", untidy.text);
-    return result;
+    return work_finish(store, &work, result);
 }

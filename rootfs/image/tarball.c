@@ -1,31 +1,31 @@
-/* Reads a tarball that may be hostile, cut short or damaged. Runs in the child that fills a layer.
+/* Reads a tarball that may be hostile, cut short or damaged. Runs in the unpacker.
  *
- * The bytes pass three readers: zlib, which checks gzip's CRC as libarchive does not; libarchive
+ * The bytes pass three readers: input.c for gzip; libarchive
  * for the other compressions; and libarchive again for tar. Keeping the last two apart lets the
  * decompressed bytes be counted, and be read on to the checksum that follows tar's end. */
-#include "rootfs/image/image.h"
+#include "rootfs/image/unpack.h"
 
 #include <archive.h>
 #include <archive_entry.h>
 #include <errno.h>
 #include <stdlib.h>
-#include <zlib.h>
 
 #define NOT_A_TARBALL "it is not a tarball (plain, gzip, bzip2, xz or zstd)"
-#define DAMAGED "it is damaged or cut short (%s); fetch or make it again"
 
 /* libarchive keeps all of an entry's header in memory, with its attributes and map of holes. */
 #define MAX_HEADER_BYTES (8 * MIB)
+#define TAR_BLOCK ((size_t)512)
 
 struct tarball {
-    gzFile gzip;
+    const struct unpack_job *job;
+    struct input *input;
+    struct sha256_ctx hash;
     struct archive *stream, *tar;
-    uint64_t bytes, max_bytes;
+    uint64_t bytes;
     uint64_t header_limit; /* on `bytes`, while a header is being read; else 0 */
-    bool at_end;
+    bool is_empty, at_end;
     bool failed; /* then `cause` is the first fault, of which the later ones are only echoes */
     struct error cause;
-    char block[128 * KIB];
 };
 
 static int note_damage(struct tarball *tarball, const char *problem)
@@ -47,17 +47,19 @@ static la_ssize_t read_input(struct archive *reader, void *owner, const void **d
 {
     (void)reader;
     struct tarball *tarball = owner;
-    *data = tarball->block;
-    int size = gzread(tarball->gzip, tarball->block, sizeof(tarball->block));
-    int code = Z_OK;
-    gzerror(tarball->gzip, &code);
-    if (size > 0 || code == Z_OK)
-        return size;
-    if (code != Z_ERRNO)
-        return note_damage(tarball, code == Z_BUF_ERROR ? "gzip data ends early" : "bad gzip data");
-    error_set_errno(&tarball->cause, "reading failed");
-    tarball->failed = true;
-    return -1;
+    ssize_t size = tarball->failed ? -1 : input_read(tarball->input, data, &tarball->cause);
+    tarball->failed = size < 0;
+    return size;
+}
+
+/* Some tools end a layer at its last byte of content, and its digest vouches for that. */
+static la_ssize_t read_padding(const struct tarball *tarball, const void **data)
+{
+    static const char zeros[2 * TAR_BLOCK];
+    *data = zeros;
+    if (!tarball->job->diff_id)
+        return 0;
+    return (la_ssize_t)(tarball->bytes == 0 ? sizeof(zeros) : -tarball->bytes % TAR_BLOCK);
 }
 
 static la_ssize_t read_decompressed(struct archive *reader, void *owner, const void **data)
@@ -66,12 +68,13 @@ static la_ssize_t read_decompressed(struct archive *reader, void *owner, const v
     struct tarball *tarball = owner;
     size_t size = 0;
     la_int64_t offset = 0;
-    int status = ARCHIVE_EOF;
-    if (!tarball->at_end)
-        status = archive_read_data_block(tarball->stream, data, &size, &offset);
-    tarball->at_end = status == ARCHIVE_EOF;
     if (tarball->at_end)
         return 0;
+    int status = tarball->is_empty ? ARCHIVE_EOF
+                                   : archive_read_data_block(tarball->stream, data, &size, &offset);
+    tarball->at_end = status == ARCHIVE_EOF;
+    if (tarball->at_end)
+        return read_padding(tarball, data);
     if (status != ARCHIVE_OK)
         return note_damage(tarball, archive_error_string(tarball->stream));
     if (tarball->header_limit && tarball->bytes > tarball->header_limit) {
@@ -81,19 +84,19 @@ static la_ssize_t read_decompressed(struct archive *reader, void *owner, const v
         return -1;
     }
     tarball->bytes += size;
-    if (tarball->bytes <= tarball->max_bytes)
+    sha256_update(&tarball->hash, size, *data);
+    if (tarball->bytes <= tarball->job->limits.bytes)
         return (la_ssize_t)size;
     error_set(&tarball->cause, "too_large", 0, TOO_MANY_BYTES,
-              format_size(tarball->max_bytes).text);
+              format_size(tarball->job->limits.bytes).text);
     tarball->failed = true;
     return -1;
 }
 
 static int start_readers(struct tarball *tarball, struct error *error)
 {
-    if (!tarball->gzip || !tarball->stream || !tarball->tar)
+    if (!tarball->stream || !tarball->tar)
         return fail(error, "out of memory");
-    gzbuffer(tarball->gzip, sizeof(tarball->block) / 2);
     archive_read_support_filter_bzip2(tarball->stream);
     archive_read_support_filter_xz(tarball->stream);
     archive_read_support_filter_zstd(tarball->stream);
@@ -105,20 +108,22 @@ static int start_readers(struct tarball *tarball, struct error *error)
     int status = archive_read_open(tarball->stream, tarball, NULL, read_input, NULL);
     if (status == ARCHIVE_OK)
         status = archive_read_next_header(tarball->stream, &whole);
-    if (status == ARCHIVE_EOF && !tarball->failed)
+    tarball->is_empty = status == ARCHIVE_EOF && !tarball->failed;
+    if (tarball->is_empty && !tarball->job->diff_id)
         return fail(error, "it is empty");
-    if (status != ARCHIVE_OK)
+    if (status != ARCHIVE_OK && !tarball->is_empty)
         return fail_reading(tarball, archive_error_string(tarball->stream), error);
     if (archive_read_open(tarball->tar, tarball, NULL, read_decompressed, NULL) == ARCHIVE_OK)
         return 0;
     return tarball->failed ? fail_reading(tarball, NULL, error) : fail(error, NOT_A_TARBALL);
 }
 
-struct tarball *tarball_open(int fd, uint64_t max_bytes, struct error *error)
+struct tarball *tarball_open(const struct unpack_job *job, struct error *error)
 {
     struct tarball *tarball = xcalloc(1, sizeof(*tarball));
-    tarball->max_bytes = max_bytes;
-    tarball->gzip = gzdopen(fd, "rb");
+    tarball->job = job;
+    sha256_init(&tarball->hash);
+    tarball->input = input_open(job->input, job->blob_digest);
     tarball->stream = archive_read_new();
     tarball->tar = archive_read_new();
     if (start_readers(tarball, error) == 0)
@@ -130,12 +135,21 @@ struct tarball *tarball_open(int fd, uint64_t max_bytes, struct error *error)
 static int check_end(struct tarball *tarball, struct error *error)
 {
     /* libarchive takes input that stops between two entries for a whole archive. */
-    if (archive_filter_bytes(tarball->tar, 0) == archive_read_header_position(tarball->tar))
+    if (!tarball->job->diff_id &&
+        archive_filter_bytes(tarball->tar, 0) == archive_read_header_position(tarball->tar))
         return fail_reading(tarball, "tar's end mark is missing", error);
     const void *ignored = NULL;
     while (read_decompressed(NULL, tarball, &ignored) >= 0 && !tarball->at_end)
         continue;
+    /* A decompressor may stop short of the input's end, where its digest is checked. */
+    while (read_input(NULL, tarball, &ignored) > 0)
+        continue;
     return tarball->failed ? fail_reading(tarball, NULL, error) : 0;
+}
+
+struct digest tarball_digest(struct tarball *tarball)
+{
+    return digest_finish(&tarball->hash);
 }
 
 int tarball_next(struct tarball *tarball, struct archive_entry **entry, struct error *error)
@@ -166,7 +180,6 @@ void tarball_close(struct tarball *tarball)
 {
     archive_read_free(tarball->tar);
     archive_read_free(tarball->stream);
-    if (tarball->gzip)
-        gzclose(tarball->gzip);
+    free(tarball->input);
     free(tarball);
 }

@@ -1,25 +1,14 @@
-/* Writes a tarball's entries into a layer. Runs in the child that import.c has confined.
+/* Writes a tarball's entries into a layer. Runs in the unpacker.
  *
- * An entry's folder is resolved by the kernel as if the layer were "/", and its last name is never
- * followed, so no link leads out. There is no chroot, in which iconv would load the image's code.
- */
+ * An entry's folder is resolved as if the image were "/", and its last name is never followed, so
+ * no link leads out. */
 #include "rootfs/image/unpack.h"
 
 #include <archive_entry.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <fnmatch.h>
-#include <limits.h>
-#include <linux/openat2.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <sys/xattr.h>
 #include <unistd.h>
-
-#define MAX_NAME_DEPTH 256
-
-/* ---- Names ---- */
 
 /* Gives "./a/b" for "a/b", "/a//b/" or "./a/./b", and "." for the root. */
 static int clean_name(const char *name, struct buffer *clean, struct error *error)
@@ -43,129 +32,13 @@ static int clean_name(const char *name, struct buffer *clean, struct error *erro
     return 0;
 }
 
-static bool belongs_to_layered_archive(const char *path)
+/* Cuts a clean path into its folder, which stays, and its last name. The root has none. */
+static const char *split_name(struct buffer *path)
 {
-    bool named_by_digest = strspn(path, "0123456789abcdef") == 64;
-    return strcmp(path, "oci-layout") == 0 || starts_with(path, "blobs/sha256/") ||
-           (named_by_digest && (fnmatch("*.tar", path + 64, FNM_PATHNAME) == 0 ||
-                                strcmp(path + 64, "/layer.tar") == 0));
-}
-
-/* ---- Folders ---- */
-
-static int open_in_root(const struct unpacking *unpacking, const char *path)
-{
-    return open_resolved(unpacking->root, path, O_RDONLY | O_DIRECTORY, 0,
-                         RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS | RESOLVE_NO_XDEV);
-}
-
-/* Opens a folder, making whatever the archive left out on the way to it. */
-static int open_or_make_folder(struct unpacking *unpacking, const char *path, struct error *error)
-{
-    int folder = open_in_root(unpacking, path);
-    const char *slash = strrchr(path, '/');
-    if (folder < 0 && errno == ENOENT && slash) {
-        AUTO_FREE char *above = xstrndup(path, (size_t)(slash - path));
-        AUTO_CLOSE int parent = open_or_make_folder(unpacking, above, error);
-        if (parent < 0 || account(unpacking, 1, 0, error) < 0)
-            return -1;
-        if (mkdirat(parent, slash + 1, 0755) == 0)
-            folder = open_in_root(unpacking, path);
-        else if (errno == EEXIST)
-            return fail(error, "'%.300s' is a link to no folder in the image, yet has entries",
-                        path);
-    }
-    return folder < 0 ? fail_errno(error, "cannot use '%.300s' as a folder", path) : folder;
-}
-
-static void leave_folder(struct unpacking *unpacking)
-{
-    if (unpacking->folder >= 0)
-        futimens(unpacking->folder,
-                 (struct timespec[]){unpacking->folder_time, unpacking->folder_time});
-    close_fd(&unpacking->folder);
-    free(unpacking->folder_path);
-    unpacking->folder_path = NULL;
-}
-
-static int enter_folder(struct unpacking *unpacking, const char *path, struct error *error)
-{
-    if (unpacking->folder_path && strcmp(unpacking->folder_path, path) == 0)
-        return 0;
-    leave_folder(unpacking);
-    unpacking->folder = open_or_make_folder(unpacking, path, error);
-    if (unpacking->folder < 0)
-        return -1;
-    struct stat status;
-    if (fstat(unpacking->folder, &status) < 0)
-        return fail_errno(error, "cannot examine '%.300s'", path);
-    unpacking->folder_time = status.st_mtim;
-    unpacking->folder_path = xstrdup(path);
-    return 0;
-}
-
-/* ---- Owners, modes and attributes ---- */
-
-/* Overlayfs obeys user.overlay.* and trusted.* in a layer, so only these pass. */
-static bool is_harmless_attribute(const char *name)
-{
-    return strcmp(name, "security.capability") == 0 ||
-           (starts_with(name, "user.") && !starts_with(name, "user.overlay.") &&
-            !starts_with(name, "user.fuseoverlayfs."));
-}
-
-static void set_attributes(struct unpacking *unpacking, struct archive_entry *entry, int fd)
-{
-    const char *name = NULL;
-    const void *value = NULL;
-    size_t size = 0;
-    archive_entry_xattr_reset(entry);
-    while (archive_entry_xattr_next(entry, &name, &value, &size) == 0)
-        if (fd < 0 || !is_harmless_attribute(name) || fsetxattr(fd, name, value, size, 0) < 0)
-            unpacking->lost_attributes++;
-    if (archive_entry_acl_types(entry))
-        unpacking->lost_attributes++;
-}
-
-/* `name` was just made in the current folder, with the entry's type. `fd` is it, or -1. */
-static int set_metadata(struct unpacking *unpacking, struct archive_entry *entry, const char *name,
-                        int fd)
-{
-    bool single = unpacking->import->mode == IDS_SINGLE;
-    uint64_t id_count = single ? 1 : ID_COUNT;
-    uint64_t uid = (uint64_t)archive_entry_uid(entry);
-    uint64_t gid = (uint64_t)archive_entry_gid(entry);
-    mode_t mode = archive_entry_perm(entry) & 07777;
-    unpacking->squashed += uid >= id_count || gid >= id_count;
-    /* A program that gave a user's rights must not come to give root's. */
-    if (!single && archive_entry_filetype(entry) == AE_IFREG)
-        mode &= ~(mode_t)((uid >= id_count ? S_ISUID : 0) | (gid >= id_count ? S_ISGID : 0));
-
-    /* The owner goes first, because a change of it clears setuid bits and capabilities. */
-    int folder = unpacking->folder;
-    if (!single && fchownat(folder, name, uid < id_count ? (uid_t)uid : 0,
-                            gid < id_count ? (gid_t)gid : 0, AT_SYMLINK_NOFOLLOW) < 0)
-        return -1;
-    if (archive_entry_filetype(entry) != AE_IFLNK && fchmodat(folder, name, mode, 0) < 0)
-        return -1;
-    set_attributes(unpacking, entry, fd);
-    /* A time that the filesystem refuses is not worth failing for. */
-    struct timespec time = {archive_entry_mtime(entry), archive_entry_mtime_nsec(entry)};
-    utimensat(folder, name, (struct timespec[]){time, time}, AT_SYMLINK_NOFOLLOW);
-    return 0;
-}
-
-/* ---- Entries ---- */
-
-/* A later entry replaces an earlier one of its name, but two folders merge. Returns 1 for that. */
-static int clear_the_way(int folder, const char *name, bool for_folder)
-{
-    struct stat old;
-    if (fstatat(folder, name, &old, AT_SYMLINK_NOFOLLOW) < 0)
-        return errno == ENOENT ? 0 : -1;
-    if (for_folder && S_ISDIR(old.st_mode))
-        return 1;
-    return unlinkat(folder, name, S_ISDIR(old.st_mode) ? AT_REMOVEDIR : 0);
+    char *slash = strrchr(path->data, '/');
+    if (slash)
+        *slash = '\0';
+    return slash ? slash + 1 : NULL;
 }
 
 static int write_content(struct unpacking *unpacking, struct archive_entry *entry, int fd,
@@ -193,107 +66,141 @@ static int write_content(struct unpacking *unpacking, struct archive_entry *entr
     return more;
 }
 
-/* Sets `fd` for a file or a folder. */
-static int create_node(int folder, const char *name, struct archive_entry *entry, int *fd)
+/* A later entry replaces an earlier one of its name, but two folders merge. */
+static int create_over(struct unpacking *unpacking, struct archive_entry *entry,
+                       const struct place *place, const char *name, int *fd, struct error *error)
 {
-    mode_t type = archive_entry_filetype(entry);
-    int merged = clear_the_way(folder, name, type == AE_IFDIR);
-    if (merged < 0)
-        return -1;
-    if (type == AE_IFIFO)
-        return mkfifoat(folder, name, 0600);
-    if (type == AE_IFLNK) {
-        const char *target = archive_entry_symlink(entry);
-        return symlinkat(target ? target : "", folder, name);
-    }
-    if (type == AE_IFDIR && !merged && mkdirat(folder, name, 0700) < 0)
-        return -1;
-    int flags = type == AE_IFDIR ? O_RDONLY | O_DIRECTORY : O_WRONLY | O_CREAT | O_EXCL;
-    *fd = openat(folder, name, flags | O_NOFOLLOW | O_CLOEXEC, 0600);
-    return *fd < 0 ? -1 : 0;
-}
-
-static int unpack_node(struct unpacking *unpacking, struct archive_entry *entry, const char *name,
-                       struct error *error)
-{
-    mode_t type = archive_entry_filetype(entry);
-    /* Anyone may make the device 0:0, which overlayfs reads as "deleted". */
-    if (type != AE_IFREG && type != AE_IFDIR && type != AE_IFLNK && type != AE_IFIFO) {
-        unpacking->devices++;
+    if (entry_create(place->fd, name, entry, fd) == 0)
+        return 0;
+    if (errno != EEXIST)
+        return fail_errno(error, "cannot make '%.300s'", archive_entry_pathname(entry));
+    bool is_folder = archive_entry_filetype(entry) == AE_IFDIR;
+    if (is_folder)
+        *fd = openat(place->fd, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (*fd >= 0) {
+        clear_attributes(*fd);
         return 0;
     }
-    AUTO_CLOSE int fd = -1;
-    if (create_node(unpacking->folder, name, entry, &fd) < 0)
-        return fail_errno(error, "cannot make '%.300s'", archive_entry_pathname(entry));
-    if (type == AE_IFREG && write_content(unpacking, entry, fd, error) < 0)
+    if (view_clear(place, name, error) < 0)
         return -1;
-    if (set_metadata(unpacking, entry, name, fd) < 0)
+    if (entry_create(place->fd, name, entry, fd) < 0)
+        return fail_errno(error, "cannot make '%.300s'", archive_entry_pathname(entry));
+    if (!is_folder)
+        return 0;
+    /* What was in its place hid the lower layers' folder, which must stay hidden. */
+    AUTO_FREE char *path = xasprintf("%s/%s", place->path, name);
+    return view_hide_all(unpacking, &(struct place){.path = path, .fd = *fd}, error);
+}
+
+/* Anyone may make the device 0:0, which overlayfs reads as "deleted", so none is made. */
+static int leave_out_device(struct unpacking *unpacking, const struct place *place,
+                            const char *name, struct error *error)
+{
+    unpacking->tally->devices++;
+    return view_clear(place, name, error) < 0 ? -1 : view_hide(unpacking, place, name, error);
+}
+
+static int unpack_node(struct unpacking *unpacking, struct archive_entry *entry,
+                       const struct place *place, const char *name, struct error *error)
+{
+    mode_t type = archive_entry_filetype(entry);
+    if (type != AE_IFREG && type != AE_IFDIR && type != AE_IFLNK && type != AE_IFIFO)
+        return leave_out_device(unpacking, place, name, error);
+    AUTO_CLOSE int fd = -1;
+    if (create_over(unpacking, entry, place, name, &fd, error) < 0 ||
+        (type == AE_IFREG && write_content(unpacking, entry, fd, error) < 0))
+        return -1;
+    if (entry_apply(unpacking, entry, place->fd, name, fd) < 0)
         return fail_errno(error, "cannot set the owner and mode of '%.300s'",
                           archive_entry_pathname(entry));
     return 0;
 }
 
-static int unpack_hard_link(struct unpacking *unpacking, struct archive_entry *entry,
-                            const char *name, struct error *error)
+static bool is_same_file(int folder, const char *name, int other_folder, const char *other_name)
 {
-    AUTO_BUFFER struct buffer target = {0};
-    if (clean_name(archive_entry_hardlink(entry), &target, error) < 0)
-        return -1;
-    char *slash = strrchr(target.data, '/');
-    const char *target_name = slash ? slash + 1 : ".";
-    if (slash)
-        *slash = '\0';
-    AUTO_CLOSE int from = open_in_root(unpacking, target.data);
+    struct stat one;
+    struct stat other;
+    return fstatat(folder, name, &one, AT_SYMLINK_NOFOLLOW) == 0 &&
+           fstatat(other_folder, other_name, &other, AT_SYMLINK_NOFOLLOW) == 0 &&
+           one.st_ino == other.st_ino;
+}
 
-    struct stat wanted;
-    struct stat present;
-    bool exists = from >= 0 && fstatat(from, target_name, &wanted, AT_SYMLINK_NOFOLLOW) == 0;
-    if (!exists && unpacking->devices > 0 && strcmp(target.data, "./dev") == 0) {
-        unpacking->devices++; /* a second name for one that was left out */
-        return 0;
-    }
+/* A target in a lower layer is copied up, so that the two names are still one file. */
+static int unpack_hard_link(struct unpacking *unpacking, struct archive_entry *entry,
+                            const struct place *place, const char *name, struct error *error)
+{
+    AUTO_BUFFER struct buffer path = {0};
+    if (clean_name(archive_entry_hardlink(entry), &path, error) < 0)
+        return -1;
+    const char *target = split_name(&path);
+    AUTO_PLACE struct place from = {0};
+    int exists = target ? view_has_folder(unpacking, path.data, error) : 0;
+    if (exists > 0)
+        exists = place_enter(unpacking, path.data, &from, error) < 0
+                     ? -1
+                     : view_borrow(unpacking, &from, target, error);
+    if (exists < 0)
+        return -1;
+    /* A second name for one that was left out. */
+    if (!exists && unpacking->tally->devices > 0 && strcmp(path.data, "./dev") == 0)
+        return leave_out_device(unpacking, place, name, error);
     if (!exists)
         return fail(error, "'%.300s' is a hard link to '%.300s', which is not in the archive",
                     archive_entry_pathname(entry), archive_entry_hardlink(entry));
     /* tar stores a file that it was given twice as a link to itself. */
-    if (fstatat(unpacking->folder, name, &present, AT_SYMLINK_NOFOLLOW) == 0 &&
-        present.st_ino == wanted.st_ino)
+    if (is_same_file(from.fd, target, place->fd, name))
         return 0;
-    if (clear_the_way(unpacking->folder, name, false) < 0 ||
-        linkat(from, target_name, unpacking->folder, name, 0) < 0)
+    if (view_clear(place, name, error) < 0)
+        return -1;
+    if (linkat(from.fd, target, place->fd, name, 0) < 0)
         return fail_errno(error, "cannot link '%.300s' to '%.300s'", archive_entry_pathname(entry),
                           archive_entry_hardlink(entry));
     return 0;
 }
 
+static int unpack_whiteout(struct unpacking *unpacking, const char *folder, const char *name,
+                           struct place *place, struct error *error)
+{
+    const char *deleted = name + strlen(WHITEOUT_PREFIX);
+    if (!*deleted || strcmp(deleted, ".") == 0 || strcmp(deleted, "..") == 0)
+        return fail(error, "the whiteout '%.300s/%s' names no file", folder, name);
+    int exists = view_has_folder(unpacking, folder, error);
+    if (exists <= 0)
+        return exists;
+    if (place_enter(unpacking, folder, place, error) < 0)
+        return -1;
+    return strcmp(name, OPAQUE_MARK) == 0 ? view_hide_all(unpacking, place, error)
+                                          : view_hide(unpacking, place, deleted, error);
+}
+
 static int unpack_entry(struct unpacking *unpacking, struct archive_entry *entry,
-                        struct error *error)
+                        struct place *place, struct error *error)
 {
     AUTO_BUFFER struct buffer path = {0};
     if (clean_name(archive_entry_pathname(entry), &path, error) < 0 ||
         account(unpacking, 1, 0, error) < 0)
         return -1;
-    char *slash = strrchr(path.data, '/');
-    if (!slash)
+    const char *name = split_name(&path);
+    if (!name)
         return 0; /* the root stays root's, with mode 755 */
-    if (belongs_to_layered_archive(path.data + strlen("./")))
-        return fail(error, "it is an image in layers, as from `docker save`, not a root tarball; "
-                           "make one with `docker export $(docker create IMAGE)`");
-    *slash = '\0';
-    if (enter_folder(unpacking, path.data, error) < 0)
+    if (unpacking->job->diff_id && starts_with(name, WHITEOUT_PREFIX))
+        return unpack_whiteout(unpacking, path.data, name, place, error);
+    if (place_enter(unpacking, path.data, place, error) < 0)
         return -1;
-    if (archive_entry_hardlink(entry))
-        return unpack_hard_link(unpacking, entry, slash + 1, error);
-    return unpack_node(unpacking, entry, slash + 1, error);
+    int result = archive_entry_hardlink(entry)
+                     ? unpack_hard_link(unpacking, entry, place, name, error)
+                     : unpack_node(unpacking, entry, place, name, error);
+    view_claim(unpacking, place, name);
+    return result;
 }
 
 int unpack_all(struct unpacking *unpacking, struct error *error)
 {
+    AUTO_PLACE struct place place = {0};
     struct archive_entry *entry = NULL;
-    int result;
-    while ((result = tarball_next(unpacking->tarball, &entry, error)) > 0)
-        if ((result = unpack_entry(unpacking, entry, error)) < 0)
-            break;
-    leave_folder(unpacking);
-    return result;
+    int more;
+    while ((more = tarball_next(unpacking->tarball, &entry, error)) > 0)
+        if (unpack_entry(unpacking, entry, &place, error) < 0)
+            return -1;
+    return more;
 }
