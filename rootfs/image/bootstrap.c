@@ -36,6 +36,9 @@ static const struct image_file image_files[] = {
     {"etc/resolv.conf", 0644, ""},
     {"usr/sbin/policy-rc.d", 0755,
      "#!/bin/sh\n# A sandbox has no init, so installing a package starts no service.\nexit 101\n"},
+    {"etc/sudoers.d/hutch", 0440,
+     "# Under an allow-list, these are the only way out.\n"
+     "Defaults env_keep += \"http_proxy https_proxy no_proxy HTTP_PROXY HTTPS_PROXY NO_PROXY\"\n"},
     {"etc/dpkg/dpkg.cfg.d/hutch", 0644,
      "# Waiting for the disk after each file only slows a sandbox down.\nforce-unsafe-io\n"},
     {"etc/apt/apt.conf.d/80hutch", 0644,
