@@ -4,8 +4,12 @@ pkg_check_modules(ISAL REQUIRED IMPORTED_TARGET libisal)
 pkg_check_modules(NETTLE REQUIRED IMPORTED_TARGET nettle)
 
 file(GLOB sources CONFIGURE_DEPENDS *.c)
-add_executable(hutch-image ${sources})
-target_link_libraries(hutch-image PRIVATE
+list(FILTER sources EXCLUDE REGEX "/main\\.c$")
+add_library(image STATIC ${sources})
+target_link_libraries(image PUBLIC
   rootfs PkgConfig::ARCHIVE PkgConfig::CAP PkgConfig::CURL PkgConfig::ISAL PkgConfig::NETTLE
   PkgConfig::SECCOMP)
+
+add_executable(hutch-image main.c)
+target_link_libraries(hutch-image PRIVATE image)
 hutch_program(hutch-image libexec/hutch)

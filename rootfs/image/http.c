@@ -194,6 +194,11 @@ static int send_once(struct transfer *transfer, const struct endpoint *endpoint,
     curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &response->status);
     curl_easy_getinfo(curl, CURLINFO_RETRY_AFTER, &retry_after);
     response->retry_after = (double)retry_after;
+    /* libcurl reports a proxy's refusal like a broken connection, which would be tried again. */
+    long from_proxy = 0;
+    curl_easy_getinfo(curl, CURLINFO_HTTP_CONNECTCODE, &from_proxy);
+    if (response->code == CURLE_RECV_ERROR && from_proxy >= 400)
+        response->code = CURLE_COULDNT_CONNECT;
     if (response->code == CURLE_OK || transfer->has_failed)
         return transfer->has_failed ? -1 : 0;
     return fail_transfer(endpoint, response->code, origin, detail, transfer->error);

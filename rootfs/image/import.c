@@ -73,7 +73,8 @@ static int import_root(const struct import *import, int root, const struct tally
 
 static int import_tarball(const struct import *import, struct error *error)
 {
-    struct unpack_job job = {.input = STDIN_FILENO, .tree = TREE, .limits = *import->limits};
+    struct unpack_job job = {
+        .input = STDIN_FILENO, .tree = TREE, .limits = *import->limits, .may_hold_images = true};
     struct unpacker unpacker;
     if (unpacker_start(import->store, import->work, &job, &unpacker, error) < 0)
         return -1;

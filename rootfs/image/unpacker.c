@@ -156,7 +156,7 @@ static int unpack_and_check(struct unpacking *unpacking, struct error *error)
         return -1;
     if (job->diff_id)
         return digest_check(&unpacking->tally->digest, job->diff_id, error);
-    unpacking->tally->holds_images = holds_images(unpacking->root);
+    unpacking->tally->holds_images = job->may_hold_images && holds_images(unpacking->root);
     if (unpacking->tally->holds_images)
         hand_to_caller(unpacking->root, 2);
     return 0;

@@ -15,6 +15,7 @@ struct unpack_job {
     char *const *lowers;     /* absolute paths of the layers below, lowest first */
     size_t lower_count;
     struct limits limits;
+    bool may_hold_images; /* if it does, its files are made readable for the caller */
 };
 
 /* Written by the unpacker as it goes, in memory that its parent shares. */
