@@ -45,7 +45,7 @@ def test_stop_keeps_files_and_ends_processes_and_resume_wakes_it(each_hutch):
 
 
 def test_stop_lets_processes_clean_up_and_answers_open_requests(hutch, box):
-    script = "trap 'sleep 0.2; echo tidy >/tidy; exit' TERM; echo ready; sleep 777 & wait"
+    script = "trap 'sleep 0.2; echo tidy >/tidy; exit' TERM; (echo ready; exec sleep 777) & wait"
     running = box.send("shell.run", command=f'sh -c "{script}"', stream=True)
     assert box.read()["params"]["output"] == "ready\n"
     assert box.call("stop", timeout=20) == {"state": "stopped"}
