@@ -12,9 +12,9 @@
     }
 
 /* Frees the result, which is NULL after a failure. */
-static int conclude(const struct arguments *arguments, cJSON *result, struct error *error)
+static int conclude(const struct arguments *arguments, cJSON *given, struct error *error)
 {
-    AUTO_JSON cJSON *owned = result;
+    AUTO_JSON cJSON *result = given;
     if (json_bool(arguments->flags, "reply", false)) {
         AUTO_BUFFER struct buffer line = {0};
         if (!result)
