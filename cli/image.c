@@ -6,9 +6,11 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -141,9 +143,12 @@ static int export_over(const char *name, const char *file, struct error *error)
         return fail_errno(error, "cannot write %s", file);
     pid_t child = fork();
     if (child == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
         export_to(name, output, error);
         _exit(error_report(error));
     }
+    /* Ctrl-C ends the child, and this process then removes the draft. */
+    signal(SIGINT, SIG_IGN);
     int status = child < 0 ? fail_errno(error, "cannot start a process") : wait_for_child(child);
     if (status == 0 && rename(draft, real ? real : file) < 0)
         status = fail_errno(error, "cannot write %s", file);

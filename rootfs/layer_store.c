@@ -9,7 +9,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 static int add_to_held(const struct work *work, const struct strings *layers, struct error *error)
@@ -39,17 +38,30 @@ int layers_hold(const struct store *store, const struct work *work, const struct
     return hold < 0 ? -1 : add_to_held(work, layers, error);
 }
 
-struct move {
-    int from, to;
-    const char *tree, *path;
+struct tree {
+    int dir;
+    const char *path;
 };
 
-static int move_folder(void *argument, struct error *error)
+static int reset_top(void *argument, struct error *error)
 {
-    const struct move *move = argument;
-    if (renameat(move->from, move->tree, move->to, move->path) < 0)
-        return fail_errno(error, "cannot add a layer to the store");
+    const struct tree *tree = argument;
+    if (fchownat(tree->dir, tree->path, 0, 0, AT_SYMLINK_NOFOLLOW) < 0 ||
+        fchmodat(tree->dir, tree->path, 0755, 0) < 0)
+        return fail_errno(error, "cannot reset the owner and mode of a layer's root");
     return 0;
+}
+
+/* Moving a folder writes to it, and a sandbox may have changed the mode or owner of its root. No
+ * overlay shows those of a lower layer. */
+static int make_movable(const struct store *store, struct tree *tree, struct error *error)
+{
+    struct stat top;
+    if (fstatat(tree->dir, tree->path, &top, AT_SYMLINK_NOFOLLOW) < 0 || !S_ISDIR(top.st_mode))
+        return fail(error, "the new layer %s is no folder", tree->path);
+    if (geteuid() == 0 || (top.st_uid == geteuid() && (top.st_mode & S_IRWXU) == S_IRWXU))
+        return 0;
+    return id_map_run(&store->ids, reset_top, tree, error);
 }
 
 int layer_place(const struct store *store, const struct work *work, const char *tree,
@@ -57,16 +69,14 @@ int layer_place(const struct store *store, const struct work *work, const char *
 {
     AUTO_STRINGS struct strings names = {0};
     strings_add(&names, layer);
-    if (layers_hold(store, work, &names, error) < 0)
+    if (layers_hold(store, work, &names, error) < 0 ||
+        make_movable(store, &(struct tree){work->fd, tree}, error) < 0)
         return -1;
     AUTO_FREE char *path = xasprintf(STORE_LAYERS "/%s", layer);
-    struct move move = {work->fd, store->fd, tree, path};
-    if (faccessat(store->fd, path, F_OK, 0) == 0 || move_folder(&move, error) == 0 ||
-        error->code == ENOTEMPTY || error->code == EEXIST)
+    if (faccessat(store->fd, path, F_OK, 0) == 0 ||
+        renameat(work->fd, tree, store->fd, path) == 0 || errno == ENOTEMPTY || errno == EEXIST)
         return 0;
-    /* Moving a folder writes to it, and a sandbox may have changed the mode or owner of its root.
-     */
-    return error->code == EACCES ? id_map_run(&store->ids, move_folder, &move, error) : -1;
+    return fail_errno(error, "cannot add a layer to %s", store->path);
 }
 
 static int place_on_top(const struct store *store, const struct work *work, const char *tree,
@@ -90,11 +100,6 @@ int layer_add(const struct store *store, const struct work *work, const char *tr
 
 /* ---- Measuring ---- */
 
-struct measuring {
-    int dir;
-    const char *tree;
-};
-
 static uint64_t *measured; /* shared with the child; nftw passes nothing to its callback */
 
 static int measure_file(const char *path, const struct stat *status, int type, struct FTW *place)
@@ -108,9 +113,9 @@ static int measure_file(const char *path, const struct stat *status, int type, s
 
 static int measure(void *argument, struct error *error)
 {
-    const struct measuring *job = argument;
-    if (fchdir(job->dir) < 0 || nftw(job->tree, measure_file, 32, FTW_PHYS | FTW_MOUNT) < 0)
-        return fail_errno(error, "cannot measure %s", job->tree);
+    const struct tree *job = argument;
+    if (fchdir(job->dir) < 0 || nftw(job->path, measure_file, 32, FTW_PHYS | FTW_MOUNT) < 0)
+        return fail_errno(error, "cannot measure %s", job->path);
     return 0;
 }
 
@@ -121,7 +126,7 @@ int tree_measure(const struct store *store, int dir, const char *tree, uint64_t 
         mmap(NULL, sizeof(*measured), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (measured == MAP_FAILED)
         return fail_errno(error, "cannot map memory");
-    int result = id_map_run(&store->ids, measure, &(struct measuring){dir, tree}, error);
+    int result = id_map_run(&store->ids, measure, &(struct tree){dir, tree}, error);
     *bytes = *measured;
     munmap(measured, sizeof(*measured));
     return result;
@@ -133,9 +138,7 @@ static int copy_as_root(void *argument, struct error *error)
 {
     struct layers_copy *job = argument;
     /* The walk holds several folders of each layer open. */
-    struct rlimit files;
-    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
-        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+    raise_file_limit(true);
     if (mkdirat(job->folder, job->name, 0755) < 0 || fchmodat(job->folder, job->name, 0755, 0) < 0)
         return fail_errno(error, "cannot make a folder in the store");
     job->work = job->folder;

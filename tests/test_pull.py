@@ -372,6 +372,19 @@ def test_a_pull_that_would_fill_the_disk_downloads_no_layer(puller, registry):
     assert registry.count(image.layers[0]["digest"]) == 0
 
 
+@pytest.mark.parametrize("content", [NOISE, bytes(300_000)], ids=["download", "unpack"])
+def test_a_write_that_fails_leaves_the_old_image(puller, registry, content):
+    name = registry.publish(small("old"))
+    puller("image", "pull", name)
+    registry.publish(Image(pack(entry("new", content))))
+    script = 'trap "" XFSZ; ulimit -f 100; exec "$0" image pull "$1"'
+    failed = puller.host("sh", "-c", script, puller.program, name, status=125)
+    assert "File too large" in failed.stderr
+    assert os.listdir(layer_of(puller, name)) == ["old"]
+    assert os.listdir(puller.home / "work") == []
+    puller("image", "pull", name)
+
+
 def test_prune_evicts_the_least_recently_used_pulled_images(puller, registry):
     def prune(*options):
         return [
