@@ -149,7 +149,7 @@ def test_outer_disk_limit_counts_the_inner_store(user, writer):
 
 
 def test_no_cgroup_can_be_mounted(host):
-    act = ["unshare", "-Urm", "--cgroup", "mount", "-t", "cgroup2", "none", "/mnt"]
+    act = ["unshare", "-Urm", "--cgroup", "mount", "-t", "cgroup2", "none", "/tmp"]
     host.hutch.host(*act)
     box = host.start(*NESTED, "--memory", "256m")
     out(box, unshared("mount -t tmpfs none /mnt"))
