@@ -117,7 +117,8 @@ static int enter_layer(struct stack *stack, size_t layer, const char *name)
     if (!is_present(stack, layer))
         return 0;
     struct trail *trail = &stack->layers[layer];
-    int folder = open_resolved(trail_folder(trail), name, O_RDONLY | O_DIRECTORY, 0, ONE_STEP);
+    int folder = open_resolved(trail_folder(trail), name, O_RDONLY | O_DIRECTORY, 0,
+                               stack->crosses_mounts ? RESOLVE_NO_SYMLINKS : ONE_STEP);
     if (folder < 0 && errno == ENOENT)
         return 0;
     if (folder < 0)

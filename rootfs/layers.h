@@ -25,7 +25,8 @@ struct node {
 struct stack {
     struct trail *layers;
     size_t count;
-    size_t depth; /* a layer has the present folder if its trail is this deep */
+    size_t depth;        /* a layer has the present folder if its trail is this deep */
+    bool crosses_mounts; /* it is a plain folder, and no overlay's layer */
 };
 
 #define AUTO_STACK __attribute__((cleanup(stack_close)))

@@ -136,7 +136,8 @@ int mounts_detach(struct mount_plan *plan, struct error *error)
         return -1;
     for (size_t i = 0; i < plan->spec->volume_count; i++) {
         const struct volume *volume = &plan->spec->volumes[i];
-        if (path_within(volume->source, store->path))
+        const char *in_store = path_within(volume->source, store->path);
+        if (in_store && !starts_with(in_store, STORE_BUILD_MOUNT))
             return fail(error,
                         "the volume %s is part of hutch's store, which holds the control "
                         "sockets; keep the files elsewhere",

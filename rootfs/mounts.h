@@ -18,6 +18,9 @@
 
 #define HOSTS_HANDLE ".hosts"
 
+/* In the store: how the name of a cache mount of `hutch image build` begins. */
+#define STORE_BUILD_MOUNT "cache/mount-"
+
 enum volume_mode {
     VOLUME_RW,
     VOLUME_RO,
