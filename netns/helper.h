@@ -43,10 +43,11 @@ enum helper_fd {
     HELPER_FD_COUNT
 };
 
-/* These are all that the supervisor reads back. */
+/* These are all that the supervisor looks at again. */
 struct helper_counters {
     atomic_ullong bytes_in, bytes_out;
-    atomic_ullong refusals; /* those too whose report was dropped */
+    atomic_ullong refusals;
+    atomic_ullong unreported; /* refusals; the supervisor resets it */
 };
 
 /* The rules follow it, and then the added hosts. */

@@ -22,7 +22,7 @@ static size_t parse_ipv4(const uint8_t *data, size_t size, struct packet *packet
     if (size < sizeof(header))
         return 0;
     memcpy(&header, data, sizeof(header));
-    if (header.version != 4 || header.ihl * 4 != sizeof(header) || ntohs(header.tot_len) != size ||
+    if (header.version != 4 || header.ihl != sizeof(header) / 4 || ntohs(header.tot_len) != size ||
         (ntohs(header.frag_off) & ~IP_DF) || header.protocol == IPPROTO_ICMPV6)
         return 0;
     packet->source = address_from(AF_INET, &header.saddr);

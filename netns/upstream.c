@@ -10,15 +10,19 @@
 
 #define HTTP_PORT 80
 
+struct variable {
+    const char *name, *value;
+};
+
 /* The first of `names`, which end with NULL, that is set and not empty. */
-static const char *first_set(const char *const *names)
+static struct variable first_set(const char *const *names)
 {
     for (; *names; names++) {
         const char *value = getenv(*names);
         if (value && *value)
-            return *names;
+            return (struct variable){*names, value};
     }
-    return NULL;
+    return (struct variable){0};
 }
 
 static int set_credentials(struct upstream *upstream, const char *text, struct error *error)
@@ -74,10 +78,10 @@ static int parse_url(const char *url, struct upstream *upstream, struct error *e
 static int read_upstream(const char *lower, const char *upper, struct upstream *upstream,
                          struct error *error)
 {
-    const char *name = first_set((const char *[]){lower, upper, "all_proxy", "ALL_PROXY", NULL});
-    if (!name || parse_url(getenv(name), upstream, error) == 0)
+    struct variable url = first_set((const char *[]){lower, upper, "all_proxy", "ALL_PROXY", NULL});
+    if (!url.value || parse_url(url.value, upstream, error) == 0)
         return 0;
-    error_prepend(error, "--allow-host cannot use the proxy in $%s: ", name);
+    error_prepend(error, "--allow-host cannot use the proxy in $%s: ", url.name);
     return fail_hint(error, "correct it, or unset it to connect directly");
 }
 
@@ -86,10 +90,10 @@ int upstreams_read(struct upstreams *upstreams, struct error *error)
     if (read_upstream("http_proxy", "HTTP_PROXY", &upstreams->plain, error) < 0 ||
         read_upstream("https_proxy", "HTTPS_PROXY", &upstreams->tunnels, error) < 0)
         return -1;
-    const char *name = first_set((const char *[]){"no_proxy", "NO_PROXY", NULL});
+    struct variable list = first_set((const char *[]){"no_proxy", "NO_PROXY", NULL});
     size_t room = sizeof(upstreams->exceptions);
-    if (name && (size_t)snprintf(upstreams->exceptions, room, "%s", getenv(name)) >= room)
-        return fail(error, "$%s is over %s; shorten it", name, format_size(room).text);
+    if (list.value && (size_t)snprintf(upstreams->exceptions, room, "%s", list.value) >= room)
+        return fail(error, "$%s is over %s; shorten it", list.name, format_size(room).text);
     return 0;
 }
 

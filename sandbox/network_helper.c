@@ -72,7 +72,6 @@ static void log_refusal(struct net_helper *helper, const struct report *report)
     json_add_text(event, "detail", detail.data);
     event_log(helper->supervisor, event);
     suggest_cause(helper->supervisor, detail.data);
-    helper->refusals_told++;
 }
 
 static void log_report(struct net_helper *helper, struct report *report)
@@ -96,18 +95,21 @@ static void log_report(struct net_helper *helper, struct report *report)
 /* Logs as many of the waiting reports as the cap allows, and counts the refusals that are left. */
 static void catch_up(struct net_helper *helper)
 {
+    double logged_at_most = helper->allowance + EVENTS_PER_SECOND;
+    helper->allowance = 0;
+    uint64_t untold = 0;
     struct report report;
     for (int i = 0; i < MOST_QUEUED_REPORTS; i++) {
         if (recv(helper->reports.fd, &report, sizeof(report), MSG_DONTWAIT) != sizeof(report))
             break;
-        if (i < helper->allowance + EVENTS_PER_SECOND)
+        if (i < logged_at_most)
             log_report(helper, &report);
+        else
+            untold += report.kind == REPORT_REFUSAL;
     }
-    uint64_t refusals = helper->plan->counters.refusals;
-    if (refusals <= helper->refusals_told)
+    untold += atomic_exchange(&helper->plan->counters.unreported, 0);
+    if (untold == 0)
         return;
-    uint64_t untold = refusals - helper->refusals_told;
-    helper->refusals_told = refusals;
     AUTO_FREE char *detail = xasprintf("%ju more refusals came too fast to log", (uintmax_t)untold);
     cJSON *event = event_new("refused");
     cJSON_AddNumberToObject(event, "unlogged", (double)untold);
@@ -166,8 +168,8 @@ static void on_report(void *owner, uint32_t events)
     double earned = (now - helper->allowance_at) * EVENTS_PER_SECOND;
     helper->allowance = MIN(helper->allowance + earned, EVENT_BURST) - 1;
     helper->allowance_at = now;
-    if (helper->allowance < 1) {
-        helper->allowance = 0;
+    if (helper->allowance < 1 || helper->plan->counters.unreported > 0) {
+        helper->allowance = MAX(helper->allowance, 0);
         watch_set(&helper->reports, 0);
         timer_start(&helper->rest, REST_SECONDS, on_rested, helper);
     }

@@ -17,7 +17,6 @@ struct net_helper {
 
     /* The cap on events. */
     double allowance, allowance_at;
-    uint64_t refusals_told;
     struct timer rest;
 };
 

@@ -3,7 +3,6 @@ internet that are made for the purpose."""
 
 import contextlib
 import json
-import math
 import os
 import re
 import shutil
@@ -31,14 +30,10 @@ Runner = Callable[[list[str]], str]
 Measure = Callable[[Runner], float]
 
 
-class TrialError(Exception):
-    pass
-
-
 def output_of(argv: list[str]) -> str:
     done = subprocess.run(argv, capture_output=True, text=True, check=False)
     if done.returncode != 0:
-        raise TrialError(f"{' '.join(argv)} failed:\n{done.stdout}{done.stderr}")
+        sys.exit(f"bench: {' '.join(argv)} failed:\n{done.stdout}{done.stderr}")
     return done.stdout
 
 
@@ -89,13 +84,14 @@ def under_slirp4netns(argv: list[str]) -> str:
             output = command.communicate("\n")[0]
             slirp.kill()
     if command.returncode != 0:
-        raise TrialError(f"{argv[0]} failed under slirp4netns:\n{output}")
+        sys.exit(f"bench: {argv[0]} failed under slirp4netns:\n{output}")
     return output
 
 
 def under_pasta(argv: list[str]) -> str:
+    """The server is the host's gateway, which pasta would otherwise take for the host itself."""
     no_ports = [word for option in ("-t", "-u", "-T", "-U") for word in (option, "none")]
-    return output_of(["pasta", "--quiet", "--config-net", *no_ports, "--", *argv])
+    return output_of(["pasta", "--quiet", "--config-net", "--no-map-gw", *no_ports, "--", *argv])
 
 
 def gigabits(server: str, port: int, *options: str) -> Measure:
@@ -109,34 +105,19 @@ def gigabits(server: str, port: int, *options: str) -> Measure:
 
 def connections(at_once: int) -> Measure:
     def measure(run: Runner) -> float:
-        output = run(
-            ["ab", "-q", "-s", "2", "-n", "2000", "-c", str(at_once), f"http://{SERVER_V4}/"]
-        )
+        output = run(["ab", "-q", "-n", "2000", "-c", str(at_once), f"http://{SERVER_V4}/"])
         found = re.search(r"Failed requests: +0\n.*Requests per second: +([\d.]+)", output, re.S)
         if not found:
-            raise TrialError(f"requests failed:\n{output}")
+            sys.exit(f"bench: requests failed:\n{output}")
         return float(found[1])
 
     return measure
 
 
-def try_once(measure: Measure, run: Runner) -> float | None:
-    """pasta is there for comparison alone, and some of its versions stall now and then."""
-    try:
-        return measure(run)
-    except TrialError as error:
-        if run is not under_pasta:
-            sys.exit(f"bench: {error}")
-        return None
-
-
 def medians(trials: list[tuple[Measure, Runner]], rounds: int) -> list[float]:
-    """The trials take turns. One that never finishes gives NaN."""
-    figures = [[try_once(measure, run) for measure, run in trials] for _ in range(rounds)]
-    finished = [[figure for figure in own if figure] for own in zip(*figures, strict=True)]
-    if stalls := rounds * len(trials) - sum(map(len, finished)):
-        print(f"(pasta stalled in {stalls} of the next {rounds} rounds, which are left out)")
-    return [statistics.median(own or [math.nan]) for own in finished]
+    """The trials take turns."""
+    figures = [[measure(run) for measure, run in trials] for _ in range(rounds)]
+    return [statistics.median(own) for own in zip(*figures, strict=True)]
 
 
 def report(what: str, figures: str, ratio: float, goal: float) -> None:

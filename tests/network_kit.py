@@ -34,13 +34,14 @@ NAMES = {
 }
 LONG_TEXT = ",".join(letter * 250 for letter in "abcdefghijklmnopqrstuvwx")
 HOST_PORTS = (8000, 8001)
-ECHO_PORT, LATE_READER_PORT, UPSTREAM_PORT = 7000, 7001, 3128
+ECHO_PORT, LATE_READER_PORT, RESET_PORT, UPSTREAM_PORT = 7000, 7001, 7002, 3128
 UPSTREAM = f"http://user:pa%2Ess@127.0.0.1:{UPSTREAM_PORT}"
 
 # UDP: an echo. TCP: the digest of all that was sent, once it has ended. The late reader closes its
-# own side first, reads slowly, and keeps its digest for whoever sends "?" by UDP.
+# own side first, reads slowly, and keeps its digest for whoever sends "?" by UDP. The last
+# resets a connection at its first byte.
 ECHO_SERVER = f"""
-import hashlib, socket, threading, time
+import hashlib, socket, struct, threading, time
 digest = b""
 def udp(family):
     server = socket.socket(family, socket.SOCK_DGRAM)
@@ -57,6 +58,10 @@ def tcp(port):
             is_late = port == {LATE_READER_PORT}
             if is_late:
                 client.shutdown(socket.SHUT_WR)
+            if port == {RESET_PORT}:
+                client.recv(1)
+                client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+                continue
             total = hashlib.sha256()
             while data := client.recv(65536):
                 total.update(data)
@@ -67,7 +72,7 @@ def tcp(port):
                 client.sendall(total.hexdigest().encode())
 for family in socket.AF_INET, socket.AF_INET6:
     threading.Thread(target=udp, args=[family]).start()
-for port in {ECHO_PORT}, {LATE_READER_PORT}:
+for port in {ECHO_PORT}, {LATE_READER_PORT}, {RESET_PORT}:
     threading.Thread(target=tcp, args=[port]).start()
 """
 
@@ -92,7 +97,7 @@ class World:
         self.start_upstream()
         internet.serve(sys.executable, "-c", ECHO_SERVER)
         wait_until(lambda: host.listens([53, UPSTREAM_PORT, *HOST_PORTS]), 30)
-        wait_until(lambda: internet.listens([80, 443, ECHO_PORT, LATE_READER_PORT]), 30)
+        wait_until(lambda: internet.listens([80, 443, ECHO_PORT, LATE_READER_PORT, RESET_PORT]), 30)
 
     def start_web_servers(self):
         key = self.folder / "key.pem"

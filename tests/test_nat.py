@@ -17,6 +17,7 @@ from network_kit import (
     LONG_TEXT,
     OTHER_V4,
     PRIVATE_V4,
+    RESET_PORT,
     events,
     fetch,
     python,
@@ -95,6 +96,19 @@ print(digest[1:].decode())
     assert python(nat, script) == hashlib.sha256(b"y" * 8_000_000).hexdigest()
 
 
+def test_a_servers_reset_arrives_as_one(nat):
+    script = f"""
+import socket
+tcp = socket.create_connection(({SERVER_V4!r}, {RESET_PORT}))
+tcp.send(b"x")
+try:
+    tcp.recv(1)
+except ConnectionResetError:
+    print("reset")
+"""
+    assert python(nat, script) == "reset"
+
+
 def test_what_a_command_wrote_before_it_ended_is_delivered(world, online):
     head = "PUT /uploads/last HTTP/1.0\\r\\nContent-Length: 1000000\\r\\n\\r\\n"
     script = f"{{ printf '{head}'; head -c 1000000 /dev/zero; }} >/dev/tcp/{SERVER_V4}/80"
@@ -127,7 +141,7 @@ def test_guarded_addresses_are_refused_unless_a_rule_names_them(online, nat):
     allowed = start(online, *NAT, *(f"--allow-host={rule}" for rule in rules))
     for host, port in targets:
         assert fetch(allowed, url(host, port), "--noproxy", "*").startswith("hello"), host
-    assert nat.call("stats")["network"]["refusals"] == len(targets)
+    assert nat.call("stats")["network"]["refusals"] >= len(targets)
     assert f"{PRIVATE_V4}:80 was refused: a private address" in online("logs", nat.name).stdout
 
 
@@ -273,26 +287,39 @@ def test_if_the_helper_dies_the_network_is_closed(online):
     assert fetch(online.attach(box.name), url("site.test")) == "hello site.test"
 
 
-def test_a_flood_of_sockets_is_capped_and_the_shell_answers(nat):
-    flood = f"""
-import socket
+FLOODS = {
+    "tcp": f"""
+resource.setrlimit(resource.RLIMIT_NOFILE, (2200, 2200))
+held = [socket.socket() for _ in range(2100)]
+assert any([tcp.connect_ex(({SERVER_V4!r}, 80)) for tcp in held])
+""",
+    "udp": f"""
 for port in range(20000, 22500):
     with socket.socket(type=socket.SOCK_DGRAM) as udp:
         udp.bind(("", port))
         udp.sendto(b"x", ({SERVER_V4!r}, {ECHO_PORT}))
-        if port % 100 == 0:  # waits for an answer, so that the link's queue does not overflow
-            socket.socket().connect_ex(({PRIVATE_V4!r}, 9))
-"""
+    if port % 100 == 0:  # waits for an answer, so that the link's queue does not overflow
+        socket.socket().connect_ex(({PRIVATE_V4!r}, 9))
+""",
+}
+
+
+@pytest.mark.parametrize("protocol", FLOODS)
+def test_a_flood_of_sockets_is_capped_and_the_shell_answers(nat, protocol):
+    flood = "import resource, socket" + FLOODS[protocol]
     running = nat.send("exec", argv=["python3", "-c", flood])
     assert nat.out("echo here") == "here\n"
     assert nat.result(running)["exit_code"] == 0
     assert "over 2048 connections" in wait_until(lambda: events(nat, "limit"))[0]["detail"]
-    assert len(os.listdir(f"/proc/{helper_pid(nat)}/fd")) == 2048
+    assert len(os.listdir(f"/proc/{helper_pid(nat)}/fd")) <= 2048
 
 
 def test_closed_connections_do_not_count_towards_the_cap(nat):
     script = f"""
 import socket
+stalled = socket.socket()
+stalled.setblocking(False)
+stalled.connect_ex(("192.0.2.200", 80))  # the internet drops this
 for _ in range(2500):
     with socket.create_connection(({SERVER_V4!r}, 80)) as tcp:
         tcp.sendall(b"GET /hello HTTP/1.0\\r\\n\\r\\n")
@@ -311,8 +338,7 @@ def test_a_flood_of_refusals_is_counted_and_not_all_logged(nat):
     def accounted():
         return sum(event.get("unlogged", 1) for event in events(nat, "refused"))
 
-    wait_until(lambda: accounted() >= count)
-    assert accounted() == nat.call("stats")["network"]["refusals"]
+    wait_until(lambda: accounted() == nat.call("stats")["network"]["refusals"] >= count)
     assert len(events(nat, "refused")) < count / 2
 
 

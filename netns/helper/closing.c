@@ -68,12 +68,14 @@ void closing_note_outbound(const struct packet *packet)
         *closing = (struct closing){BOTH_CLOSED, *packet};
 }
 
-bool closing_take(struct packet *last)
+bool closing_has_finished(void)
 {
-    if (finished_count == 0)
-        return false;
-    *last = finished[--finished_count];
-    return true;
+    return finished_count > 0;
+}
+
+struct packet closing_take(void)
+{
+    return finished[--finished_count];
 }
 
 bool closing_awaits_data(void)

@@ -28,9 +28,9 @@ const char *judge_address(const struct in6_addr *address, uint16_t port, bool by
 }
 
 /* When the supervisor has had enough, it stops reading, and reports are dropped here. */
-static void send_report(const struct report *report)
+static bool send_report(const struct report *report)
 {
-    send(plan->fds[HELPER_REPORTS], report, sizeof(*report), MSG_DONTWAIT);
+    return send(plan->fds[HELPER_REPORTS], report, sizeof(*report), MSG_DONTWAIT) > 0;
 }
 
 static void format_authority(char *out, size_t room, const char *host, uint16_t port)
@@ -50,7 +50,8 @@ struct report report_refusal(const char *protocol, const char *host, uint16_t po
     if (rule_host)
         format_authority(report.rule, sizeof(report.rule), rule_host, port);
     plan->counters.refusals++;
-    send_report(&report);
+    if (!send_report(&report))
+        plan->counters.unreported++;
     return report;
 }
 

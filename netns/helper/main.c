@@ -38,6 +38,7 @@ static const struct allowed_call calls[] = {
     {SYS_recvmsg},
     {SYS_writev},
     {SYS_getsockname},
+    {SYS_getpeername},
     {SYS_getsockopt},
     {SYS_setsockopt},
     {SYS_ppoll},

@@ -29,6 +29,15 @@ static struct pollfd polled[MAX_SOCKETS];
 static size_t polled_count;
 static bool has_unwritten_data;
 
+/* libslirp does not say when it got no socket, but errno does: until it has told the sandbox, for
+ * TCP, and until it returns, for UDP. */
+static void notice_cap(void)
+{
+    if (errno == EMFILE)
+        report_limit(MAX_SOCKETS, "connections");
+    errno = 0;
+}
+
 /* ---- Towards the sandbox ---- */
 
 static void write_to_link(const uint8_t *data, size_t size)
@@ -40,6 +49,7 @@ static void write_to_link(const uint8_t *data, size_t size)
 static ssize_t on_slirp_frame(const void *frame, size_t size, void *opaque)
 {
     (void)opaque;
+    notice_cap();
     const uint8_t *data = (const uint8_t *)frame + ETH_HLEN;
     struct packet packet;
     if (size <= ETH_HLEN || memcmp(frame, sandbox_mac, ETH_ALEN) != 0)
@@ -116,10 +126,8 @@ static void filter_frame(uint8_t *frame, size_t size)
     }
     if (packet.protocol == IPPROTO_TCP)
         closing_note_outbound(&packet);
-    errno = 0;
     give_to_slirp(frame, ether_type_of(&packet), size);
-    if (errno == EMFILE)
-        report_limit(MAX_SOCKETS, "connections");
+    notice_cap();
 }
 
 /* Returns whether there was anything. */
@@ -140,8 +148,7 @@ static bool read_link(void)
 /* ---- libslirp's loop ---- */
 
 static const struct {
-    int slirp;
-    short poll;
+    int slirp, poll;
 } event_bits[] = {{SLIRP_POLL_IN, POLLIN},
                   {SLIRP_POLL_OUT, POLLOUT},
                   {SLIRP_POLL_PRI, POLLPRI},
@@ -152,10 +159,11 @@ static const struct {
 static int add_poll(int fd, int events, void *opaque)
 {
     (void)opaque;
-    polled[polled_count] = (struct pollfd){.fd = fd};
+    int wanted = 0;
     for (size_t i = 0; i < COUNT(event_bits); i++)
         if (events & event_bits[i].slirp)
-            polled[polled_count].events |= event_bits[i].poll;
+            wanted |= event_bits[i].poll;
+    polled[polled_count] = (struct pollfd){fd, (short)wanted};
     has_unwritten_data |= (events & SLIRP_POLL_OUT) != 0;
     return (int)polled_count++;
 }
@@ -170,11 +178,30 @@ static int get_events(int index, void *opaque)
     return events;
 }
 
+/* Whether libslirp still holds data for a server that has closed its own side. */
+static bool owes_a_closed_server(void)
+{
+    for (size_t i = 0; has_unwritten_data && i < polled_count; i++) {
+        struct tcp_info info;
+        if ((polled[i].events & (POLLIN | POLLOUT)) == POLLOUT &&
+            getsockopt(polled[i].fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof(info)}) ==
+                0 &&
+            info.tcpi_state == TCP_CLOSE_WAIT)
+            return true;
+    }
+    return false;
+}
+
 static void end_closed_connections(void)
 {
+    /* A reset would lose that data, and there is no telling whose it is. */
+    if (!closing_has_finished() || owes_a_closed_server())
+        return;
     uint8_t frame[ETH_HLEN + SMALL_PACKET_SIZE];
-    for (struct packet last; closing_take(&last);)
+    while (closing_has_finished()) {
+        struct packet last = closing_take();
         give_to_slirp(frame, ether_type_of(&last), packet_write_reset(&last, frame + ETH_HLEN));
+    }
 }
 
 /* Returns how long libslirp may be left alone, in milliseconds. */
@@ -215,9 +242,7 @@ void nat_serve(void)
 {
     while (!polled[POLLED_SUPERVISOR].revents) {
         uint32_t milliseconds = fill_polled(plan->fds[HELPER_REPORTS]);
-        /* A reset would lose what libslirp still holds for a server. */
-        if (!has_unwritten_data)
-            end_closed_connections();
+        end_closed_connections();
         take_turn(milliseconds);
     }
     drain();

@@ -39,9 +39,10 @@ _Noreturn void nat_serve(void);
 
 void closing_note_outbound(const struct packet *packet);
 void closing_note_inbound(const struct packet *packet);
-/* The sandbox's last segment on a connection that both sides have closed; false if there is none.
- */
-bool closing_take(struct packet *last);
+/* Whether there is a connection that both sides have closed. */
+bool closing_has_finished(void);
+/* Takes one, as the sandbox's last segment on it. */
+struct packet closing_take(void);
 /* Whether the sandbox has sent data on a connection that it has not closed yet. */
 bool closing_awaits_data(void);
 
