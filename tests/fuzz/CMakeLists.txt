@@ -18,3 +18,5 @@ endfunction()
 
 hutch_fuzzer(http netns/address.c netns/http.c)
 hutch_fuzzer(packets netns/address.c netns/packet.c netns/reach.c)
+hutch_fuzzer(reference rootfs/reference.c)
+target_link_libraries(fuzz_reference PRIVATE base_json)
