@@ -35,7 +35,7 @@ struct command {
 extern const struct command command_run, command_start, command_exec, command_sh, command_ls,
     command_inspect, command_stats, command_logs, command_cp, command_diff, command_port,
     command_pause, command_resume, command_stop, command_rm, command_snapshot, command_restore,
-    command_fork, command_image, command_policy, command_doctor, command_setup;
+    command_fork, command_image, command_policy, command_doctor, command_setup, subcommand_build;
 
 /* ---- arguments.c and help.c ---- */
 

@@ -10,3 +10,5 @@ if(NOT HUTCH_SANITIZE)
   set_target_properties(hutch-init PROPERTIES HUTCH_STATIC ON)
 endif()
 hutch_program(hutch-init libexec/hutch)
+
+add_subdirectory(build)
