@@ -140,7 +140,8 @@ def test_unix_sockets_work_within_the_sandbox(box, name, kind):
         client.connect({name})
         client.send(b"hi")
         socket.socket(socket.AF_UNIX, socket.{kind}).connect(server.getsockname())
-        print(server.accept()[0].recv(9), os.get_blocking(client.fileno()), client.get_inheritable())
+        received = server.accept()[0].recv(9)
+        print(received, os.get_blocking(client.fileno()), client.get_inheritable())
     """
     assert python(box, source) == "b'hi' False False\n"
 
@@ -154,7 +155,8 @@ def test_a_socket_that_is_a_volume_can_be_reached(user):
     with user.spawn(["/usr/bin/python3", "-c", serve], cwd=folder, stdout=-1) as server:
         server.stdout.readline()
         box = user.start(*CONFINED, *in_place(folder / "s"))
-        ask = f"import socket as s; c = s.socket(s.AF_UNIX); c.connect('{folder}/s'); print(c.recv(9))"
+        ask = f"import socket as s; c = s.socket(s.AF_UNIX); c.connect('{folder}/s')"
+        ask += "; print(c.recv(9))"
         assert python(box, ask) == "b'hi'\n"
 
 

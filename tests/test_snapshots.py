@@ -17,7 +17,8 @@ CHANGES = """
     mkfifo /new/fifo; truncate -s 1G /new/sparse; touch -d @1000 /new/old; chown 33:33 /new/old
     cp /bin/true /new/setuid; chmod 4751 /new/setuid; mkdir -m 0 /new/closed
     python3 -c 'import os; os.setxattr("/new/old", "user.note", b"kept")'
-    rm /etc/debian_version; rm -r /etc/default; mkdir /etc/default; touch /etc/default/only; echo more >>/etc/motd
+    rm /etc/debian_version; rm -r /etc/default; mkdir /etc/default; touch /etc/default/only
+    echo more >>/etc/motd
 """
 LISTING = """
     find /new /etc/default /etc/motd -printf '%p %y %m %U:%G %n %l\\n' | sort; ls /etc | md5sum
@@ -31,7 +32,8 @@ STATE = """
     greet() { case $1 in +(a)) echo "hi $1";; esac; }; export -f greet
 """
 SHOW_STATE = """
-    pwd; declare -p plain exported map list fixed bytes IFS; hi; greet aa; bash -O extglob -c 'greet a'
+    pwd; declare -p plain exported map list fixed bytes IFS; hi; greet aa
+    bash -O extglob -c 'greet a'
     shopt extglob expand_aliases; set -o | grep pipefail; umask
 """
 
@@ -159,7 +161,9 @@ def test_a_sandbox_on_the_image_host_can_be_forked_but_not_snapshotted(each_hutc
 
 def test_restore_brings_back_files_and_shells_on_the_same_connection(each_hutch, snapshot):
     volume = each_hutch.folder()
-    box = each_hutch.start("-v", f"{volume}:/volume", "--memory", "256m", "--", "touch", "/volume/ran")
+    box = each_hutch.start(
+        "-v", f"{volume}:/volume", "--memory", "256m", "--", "touch", "/volume/ran"
+    )
     wait_until((volume / "ran").exists)
     box.out("cd /tmp; echo then >file; word=then")
     image = snapshot(each_hutch, box)
@@ -223,7 +227,9 @@ def test_a_copy_is_dropped_if_the_sandbox_woke_meanwhile(box):
 def test_a_killed_snapshot_leaves_the_sandbox_running_and_no_image(hutch, box):
     box.out("mkdir /many; touch /many/{1..5000}")
     with hutch.popen("snapshot", box.name, "never-made") as process:
-        wait_until(lambda: list((hutch.home / "work").glob("*/copies/upper")) or process.poll() == 0)
+        wait_until(
+            lambda: list((hutch.home / "work").glob("*/copies/upper")) or process.poll() == 0
+        )
         process.send_signal(signal.SIGKILL)
     assert box.out("echo ok") == "ok\n"
     # It may have won the race, and then its image is whole.
