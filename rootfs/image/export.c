@@ -172,11 +172,9 @@ static int add_documents(const struct export *export, const char *name, cJSON *c
     cJSON_AddStringToObject(saved, "Config", config_path);
     add_names(name, of_manifest, saved);
     cJSON_AddItemToObject(saved, "Layers", json_from_strings(&export->paths));
-    if (add_file(export->tar, "index.json", index, error) < 0 ||
-        add_file(export->tar, "manifest.json", cJSON_Duplicate(list, true), error) < 0)
+    if (add_file(export->tar, "index.json", index, error) < 0)
         return -1;
-    return add_file(export->tar, "oci-layout", cJSON_Parse("{\"imageLayoutVersion\":\"1.0.0\"}"),
-                    error);
+    return add_file(export->tar, "manifest.json", cJSON_Duplicate(list, true), error);
 }
 
 static int write_archive(struct export *export, const char *name, struct error *error)
@@ -185,7 +183,9 @@ static int write_archive(struct export *export, const char *name, struct error *
     AUTO_JSON cJSON *record = image_take(export->store, export->work, name, &image, error);
     if (!record || !(export->tar = tar_begin(STDOUT_FILENO, error)))
         return -1;
-    int result = 0;
+    /* First, so that what a failure leaves cannot pass for a root tarball. */
+    int result = add_file(export->tar, "oci-layout",
+                          cJSON_Parse("{\"imageLayoutVersion\":\"1.0.0\"}"), error);
     for (size_t i = 0; result == 0 && i < image.layers.count; i++) {
         if (progress_due())
             progress_show("exporting %s: layer %zu of %zu", name, i + 1, image.layers.count);

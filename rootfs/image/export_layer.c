@@ -37,10 +37,7 @@ struct archive *tar_begin(int output, struct error *error)
 
 int tar_end(struct archive *tar, int result, struct error *error)
 {
-    /* Without its end mark, what was written cannot pass for a whole archive. */
-    if (result < 0)
-        archive_write_fail(tar);
-    else if (archive_write_close(tar) != ARCHIVE_OK)
+    if (result == 0 && archive_write_close(tar) != ARCHIVE_OK)
         result = fail_writing(tar, error);
     archive_write_free(tar);
     return result;
