@@ -417,7 +417,7 @@ const struct command command_image = {
                 "hutch image import rootfs.tar.xz mine\n"
                 "hutch run --image mine -- cat /etc/os-release\n",
     .subcommands =
-        (const struct command *const[]){&subcommand_pull, &subcommand_bootstrap, &subcommand_import,
-                                        &subcommand_export, &subcommand_tag, &subcommand_ls,
-                                        &subcommand_rm, &subcommand_prune, NULL},
+        (const struct command *const[]){&subcommand_pull, &subcommand_build, &subcommand_bootstrap,
+                                        &subcommand_import, &subcommand_export, &subcommand_tag,
+                                        &subcommand_ls, &subcommand_rm, &subcommand_prune, NULL},
 };

@@ -8,12 +8,12 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-/* Adds the "layers" of a record. One that has gone lists none. */
+/* Adds the "layers" of a record. One that has gone lists none, nor does a cache mount. */
 static int read_layers(const struct store *store, const char *path, struct strings *layers,
                        struct error *error)
 {
     AUTO_JSON cJSON *record = json_read_file(store->fd, path, error);
-    if (!record && error->code != ENOENT && error->code != ENOTDIR) {
+    if (!record && error->code != ENOENT && error->code != ENOTDIR && error->code != EISDIR) {
         error_prepend(error, "cannot tell which layers are in use: ");
         return fail_hint(error, "remove that image or sandbox");
     }
