@@ -105,6 +105,16 @@ PROMISES = {
         "see or change the host's files": FILES + SWAPS,
         "see, signal or trace": [*LOOKS, *SIGNALS, *IPC, "test_no_process_outside_can_be_seen"],
         "reach any network": NETWORK,
+        "reach the host, a private address": [
+            "test_guarded_addresses_are_refused_unless_a_rule_names_them",
+            "test_only_what_the_rules_name_is_reached",
+            "test_root_inside_cannot_change_the_link",
+            "test_if_the_helper_dies_the_network_is_closed",
+        ],
+        "reach another private network": [
+            "test_another_network_is_out_of_reach",
+            "test_a_member_with_raw_sockets_cannot_pose_as_another_or_route_through_it",
+        ],
         "gain a right on the host": RIGHTS + SETTINGS,
         "mount, make namespaces": CALLS,
         "read the caller's variables": LEAKS,
