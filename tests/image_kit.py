@@ -223,7 +223,7 @@ class RandomLayers:
 
 
 def judge(hutch, image):
-    """Checks that a sandbox sees what umoci unpacks, and again after an export. Returns the tree."""
+    """Checks that a sandbox sees what umoci unpacks, also after an export. Returns the tree."""
     layout = hutch.folder(image.files())
     expected = tree_by_umoci(hutch, f"{layout}:x")
     assert expected is not None, "umoci refuses the image"

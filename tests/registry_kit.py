@@ -1,4 +1,4 @@
-"""Registries on loopback: Debian's real one with TLS and tokens, and one that misbehaves to order."""
+"""Registries on loopback: Debian's, with TLS and tokens, and one that misbehaves to order."""
 
 import base64
 import contextlib

@@ -326,6 +326,20 @@ def test_the_store_wins_unless_told_otherwise(puller, registry):
     assert len(os.listdir(puller.home / "layers")) == 2
 
 
+def test_without_mmdebstrap_the_default_image_is_built_on_a_pulled_debian(puller, registry):
+    tools = [
+        entry(f"usr/bin/{name}", b'#!/bin/sh\necho "$@" >>/asked\n', mode=0o755)
+        for name in ["apt-get", "debconf-set-selections"]
+    ]
+    registry.publish(Image(pack(*shell_entries(), *tools)), "stable-slim")
+    hide = 'mount --bind /dev/null /usr/bin/mmdebstrap && exec "$0" run -- /bin/sh -c "$1"'
+    show = "test -x /usr/sbin/policy-rc.d && while read l; do echo $l; done </asked"
+    env = {"HUTCH_MIRRORS": registry.url}
+    ran = puller.host("unshare", "-rm", "sh", "-c", hide, puller.program, show, env=env)
+    assert "python3-pip" in ran.stdout
+    assert registry.count("/library/debian/manifests/stable-slim") == 1
+
+
 def test_twenty_pulls_at_once_download_once(puller, registry):
     image = runnable()
     name, other = registry.publish(image), registry.publish(image, "other")

@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define MAX_MIRRORS 8
 
@@ -195,6 +196,8 @@ static void read_logins(struct apt_setup *setup)
 static int ask_apt(struct apt_setup *setup, const char *const *argv,
                    void (*on_line)(void *owner, char *line), struct error *error)
 {
+    if (access(argv[0], X_OK) < 0)
+        return 0;
     AUTO_STRINGS struct strings environment = {0};
     strings_add_all(&environment, &setup->environment);
     const char *own_settings = getenv("APT_CONFIG");

@@ -13,8 +13,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define DEFAULT_PACKAGES \
-    "ca-certificates,curl,git,passwd,python3,python3-pip,python3-venv,procps,sudo"
 #define LOWER_AND_DIGITS "abcdefghijklmnopqrstuvwxyz0123456789"
 
 struct job {
@@ -25,13 +23,7 @@ struct job {
     enum id_mode mode;
 };
 
-struct image_file {
-    const char *path;
-    mode_t mode;
-    const char *text;
-};
-
-static const struct image_file image_files[] = {
+const struct image_file image_files[] = {
     {"etc/hostname", 0644, "localhost\n"},
     {"etc/resolv.conf", 0644, ""},
     {"usr/sbin/policy-rc.d", 0755,
@@ -55,6 +47,7 @@ static const struct image_file image_files[] = {
      "break-system-packages = true\n"
      "root-user-action = ignore\n"
      "disable-pip-version-check = true\n"},
+    {0},
 };
 
 /* A private mirror, or a proxy that inspects TLS, is signed by an authority that the machine's
@@ -123,11 +116,10 @@ static int write_image_files(int scratch, const struct apt_setup *setup, struct 
     AUTO_CLOSE int root = openat(scratch, LAYER_TREE, O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (root < 0)
         return fail_errno(error, "cannot open the new layer");
-    for (size_t i = 0; i < COUNT(image_files); i++)
-        if (write_image_file(root, &image_files[i], error) < 0)
+    for (const struct image_file *file = image_files; file->path; file++)
+        if (write_image_file(root, file, error) < 0)
             return -1;
-    struct image_file network = {"etc/apt/apt.conf.d/80hutch-network", 0644,
-                                 buffer_text(&setup->kept_settings)};
+    struct image_file network = {NETWORK_SETTINGS, 0644, buffer_text(&setup->kept_settings)};
     return *network.text ? write_image_file(root, &network, error) : 0;
 }
 
@@ -246,17 +238,21 @@ static int bootstrap_now(struct store *store, const char *name, const struct boo
                          struct error *error)
 {
     AUTO_FREE char *program = find_system_program("mmdebstrap");
-    if (!program)
-        return fail(error, "mmdebstrap is missing; install the package mmdebstrap");
-    if (access(DEBIAN_KEYRING, R_OK) < 0)
-        return fail(error, "Debian cannot be verified without " DEBIAN_KEYRING
-                           "; install the package debian-archive-keyring");
+    const char *missing = program ? NULL : "mmdebstrap";
+    if (!missing && access(DEBIAN_KEYRING, R_OK) < 0)
+        missing = "debian-archive-keyring";
 
     struct apt_setup setup = {0};
     struct job job = {name, program, request, &setup, store->ids.mode};
     int result = apt_setup_read(&setup, request->mirror, error);
-    if (result == 0)
+    if (result == 0 && !missing) {
         result = make_image(store, name, &(struct recipe){fill_with_debian, &job}, error);
+    } else if (result == 0) {
+        notice("%s is missing, so the image '%s' is built on Docker Hub's Debian", missing, name);
+        result = bootstrap_on_pulled(store, name, request, &setup, error);
+        if (result < 0)
+            error_add_hint(error, "to do without Docker Hub, install the package %s", missing);
+    }
     apt_setup_free(&setup);
     return result;
 }

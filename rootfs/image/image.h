@@ -50,6 +50,19 @@ void progress_clear(void);
 
 /* ---- bootstrap.c ---- */
 
+#define DEFAULT_PACKAGES \
+    "ca-certificates curl git passwd python3 python3-pip python3-venv procps sudo"
+#define NETWORK_SETTINGS "etc/apt/apt.conf.d/80hutch-network"
+
+struct image_file {
+    const char *path;
+    mode_t mode;
+    const char *text;
+};
+
+/* What hutch adds to Debian; ended by a zeroed one. */
+extern const struct image_file image_files[];
+
 struct bootstrap {
     const char *suite, *mirror; /* NULL to choose one */
     struct strings packages;    /* beyond the default ones */
@@ -90,6 +103,12 @@ struct apt_setup {
 /* A `mirror` that is not NULL takes the place of the machine's. */
 int apt_setup_read(struct apt_setup *setup, const char *mirror, struct error *error);
 void apt_setup_free(struct apt_setup *setup);
+
+/* ---- bootstrap_pulled.c ---- */
+
+int bootstrap_on_pulled(const struct store *store, const char *name,
+                        const struct bootstrap *request, const struct apt_setup *setup,
+                        struct error *error);
 
 /* ---- sources.c: the suite and its mirrors. Chosen in a `fill`. ---- */
 
