@@ -24,7 +24,11 @@ def test_calls_on_all_of_a_users_processes_reach_none_outside(scene):
         "os.setpriority(os.PRIO_USER, 0, os.nice(0) + 1)",
         "call('ioprio_set', 3, os.getuid(), 2 << 13 | 6)",
     ]
+    usual = os.nice(0)
     scene.check(acts, lambda: Process(scene))
+    # Done outside as root, the acts reach the tests too.
+    os.setpriority(os.PRIO_USER, scene.hutch.uid, usual)
+    subprocess.run(["ionice", "-c", "none", "-u", str(scene.hutch.uid)], check=True)
 
 
 def test_killing_everything_ends_only_the_sandboxs_commands(scene):
@@ -128,10 +132,8 @@ def test_a_confined_fork_bomb_is_contained_and_removed(confined):
     box = confined.start("--pids", "40")
     box.out("perl -e 'fork while 1' >/dev/null 2>&1 &")
     wait_until(lambda: confined.hits(box, "pids"))
-    box.call("pause")
-    family = descendants(box.info["supervisor_pid"])
-    assert len(family) <= 42
-    box.call("resume")
+    # The keeper is outside the limit.
+    wait_until(lambda: len(descendants(box.info["supervisor_pid"])) <= 41)
     confined.hutch("rm", "-f", box.name)
     assert subprocess.run(["pgrep", "-r", "RSDT", "-x", "perl"]).returncode == 1
 
