@@ -6,6 +6,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/param.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -105,7 +106,7 @@ static void describe_all(struct resources *resources, bool is_confined)
         describe(
             resources, "pids", doing[JOB_PIDS], "watchdog",
             is_confined
-                ? "no fork fails: the excess is killed, and can overshoot; " CGROUP_FIX
+                ? "the excess is killed, and can overshoot; for root, without bound; " CGROUP_FIX
                 : "the total over several users, or for the host's root, can overshoot; " CGROUP_FIX);
     if (limits->disk)
         describe(
@@ -117,6 +118,17 @@ static void describe_all(struct resources *resources, bool is_confined)
     describe(resources, "pause", doing[JOB_FREEZE], "signals",
              "programs can notice SIGCONT, or arrange to be sent it; for a freezer, give "
              "--cgroup-parent a cgroup delegated to you");
+}
+
+/* Outside a user namespace, RLIMIT_NPROC counts all of the caller's threads, in every container. It
+ * can still stop a fork bomb that outruns the watchdog, if it leaves room for all that the machine
+ * has now, and for as many again. */
+static uint64_t room_for_others(void)
+{
+    char load[128] = "";
+    read_line_file(AT_FDCWD, "/proc/loadavg", load, sizeof(load));
+    const char *threads = strchr(load, '/');
+    return threads ? 2 * strtoull(threads + 1, NULL, 10) : MOST_PIDS;
 }
 
 static int set_up(struct resources *resources, const struct resources_options *options,
@@ -137,10 +149,11 @@ static int set_up(struct resources *resources, const struct resources_options *o
     uint64_t watched_pids = doing[JOB_PIDS] ? 0 : limits->pids;
     /* The disk scanner joins the sandbox's user namespace, where it counts as one of root's. */
     bool scanner_counts = limits->disk && options->root_uid == geteuid();
-    /* Outside a user namespace, RLIMIT_NPROC counts all of the caller's processes. */
     struct rlimit own; /* an outer sandbox's lower limit stays */
-    if (watched_pids && !options->is_confined && getrlimit(RLIMIT_NPROC, &own) == 0)
-        resources->commands.max_processes = MIN(watched_pids + scanner_counts, own.rlim_max);
+    if (watched_pids && getrlimit(RLIMIT_NPROC, &own) == 0) {
+        uint64_t others = options->is_confined ? room_for_others() : scanner_counts;
+        resources->commands.max_processes = MIN(watched_pids + others, own.rlim_max);
+    }
     resources->accounting = (struct accounting){.limits = limits, .reporter = &resources->reporter};
     resources->watchdog = (struct watchdog){.memory_limit = doing[JOB_MEMORY] ? 0 : limits->memory,
                                             .pids_limit = watched_pids,
