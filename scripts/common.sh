@@ -6,6 +6,7 @@ product_packages=(
     gcc libc6-dev make cmake pkg-config
     libarchive-dev libc-ares-dev libcap-dev libcjson-dev libcurl4-openssl-dev libgit2-dev
     libisal-dev libmnl-dev libnl-route-3-dev libseccomp-dev libslirp-dev nettle-dev zlib1g-dev
+    libglib2.0-dev # slirp.pc requires it, and libslirp-dev does not bring it
     debian-archive-keyring mmdebstrap mount uidmap
 )
 # The tests start their own copies of these. Each has a service of its name, which is left off.
