@@ -12,7 +12,8 @@ static const struct flag flags[] = {
     {"pull", 0, FLAG_VALUE, "WHEN", "pull images: missing (the default), never or always"},
     {"quiet", 'q', FLAG_SWITCH, NULL, "show only what a failing step printed"},
     /* From here on, they describe the sandbox of each RUN. */
-    {"net", 0, FLAG_VALUE, "MODE", "the network of each RUN: nat (the default), none or host"},
+    {"net", 0, FLAG_VALUE, "MODE",
+     "the network of each RUN and ADD: nat, none or host (default: outbound)"},
     {"allow-host", 0, FLAG_LIST, "HOST[:PORT]", "let each RUN reach only these"},
     {"add-host", 0, FLAG_LIST, "NAME:IP", "give a name an address in each RUN"},
     {"memory", 'm', FLAG_VALUE, "SIZE", "limit the memory of each RUN"},

@@ -7,6 +7,9 @@
 #include "rootfs/layers.h"
 #include "sandbox/build/dockerfile.h"
 
+/* On a stage's variables, and on its labels, ports and volumes each. */
+#define MAX_SETTINGS 4096
+
 struct stage {
     char *name;         /* or NULL */
     size_t first, end;  /* its instructions, FROM first */
@@ -30,6 +33,7 @@ struct build {
     size_t stage_count;
     struct strings pulled;
     unsigned names_made;
+    size_t expanded; /* bytes so far */
 };
 
 /* One instruction, as it is carried out. */
@@ -37,9 +41,18 @@ struct step {
     struct build *build;
     struct stage *stage;
     const struct instruction *instruction;
-    struct strings variables; /* the stage's ENV over its ARG */
+    struct strings variables; /* the stage's ENV, then its ARG: the first of a name counts */
     struct scope scope;
 };
+
+/* ---- context.c: the two files that describe a build ---- */
+
+/* `given` is NULL to look for one in the folder. */
+char *find_dockerfile(const char *folder, const char *given);
+int read_dockerfile(const struct build *build, const char *path, struct buffer *text,
+                    struct error *error);
+/* Needs the store, which it leaves out of a context that holds it. */
+int read_ignored(struct build *build, const char *dockerfile, struct error *error);
 
 /* ---- stages.c ---- */
 
@@ -122,29 +135,32 @@ struct destination {
 int find_destination(const struct step *step, const char *path, const char *owner,
                      struct destination *destination, struct error *error);
 
-/* ---- pack.c: sources as a tarball ---- */
+/* ---- sandboxed.c: one command in a sandbox of its own ---- */
 
-struct archive;
-
-struct packing {
-    struct archive *tar; /* NULL to do nothing but add to `key` */
-    struct sha256_ctx key;
-    bool keeps_owners, has_owner; /* the second: --chown was given */
-    uint32_t uid, gid;
-    int mode; /* -1 keeps each file's own */
-    struct archive_entry_linkresolver *links;
+struct sandboxed {
+    const cJSON *flags;
+    const struct image *image; /* NULL for IMAGE_HOST */
+    const struct strings *argv, *env;
+    int errors; /* a memory file for its standard error; or -1 to join that to its output */
+    /* Runs in the builder, and reads the command's output to the end. */
+    int (*consume)(int output, void *owner, struct error *error);
+    void *owner;
+    const char *tree; /* where its writable layer goes, in the work folder; or NULL */
+    bool is_flat;     /* a result: that layer is a whole copy of the image */
 };
 
-/* Adds the paths in the view that a pattern with wildcards matches; or else the path itself. */
-void find_sources(struct view *view, const char *pattern, struct strings *paths);
-/* Whether the source's content, and not the source, goes to the destination. */
-int source_is_tree(struct view *view, const char *path, bool unpacks_archives, struct error *error);
-/* `target` is relative. */
-int pack_source(struct packing *packing, struct view *view, const char *path, bool is_tree,
-                const char *target, struct error *error);
-int pack_new_folder(struct packing *packing, const char *target, struct error *error);
+/* Fails unless the command ends with status 0. */
+int run_sandboxed(const struct build *build, struct sandboxed *job, struct error *error);
+/* Adds an item, which it takes, to a list in a sandbox's flags. */
+void flags_add(cJSON *flags, const char *key, char *item);
+/* Adds the proxies that were given with --build-arg. */
+void add_proxies(const struct build *build, struct strings *env);
 
 /* ---- download.c ---- */
 
-/* `checksum` may be NULL. */
-int download(const char *url, const char *checksum, int file, struct error *error);
+#define FETCH_VERB "fetch"
+
+int download(const struct build *build, const char *url, int file, struct digest *digest,
+             struct error *error);
+/* What `hutch-build fetch URL` does, in the sandbox of a download. Returns its exit status. */
+int fetch_to_output(const char *url);

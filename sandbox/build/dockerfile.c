@@ -126,6 +126,26 @@ static int read_body(struct reader *reader, struct heredoc *heredoc)
     return 0;
 }
 
+/* Turns << EOF into <<EOF. In a line with arithmetic, as $(( 1 << n )), it is taken for a shift. */
+static void join_heredoc_words(char *text)
+{
+    if (strstr(text, "(("))
+        return;
+    AUTO_STRINGS struct strings words = {0};
+    split_words(text, '\\', &words);
+    const char *from = text;
+    for (size_t i = 0; i < words.count; i++) {
+        const char *sign = words.items[i] + strspn(words.items[i], "0123456789");
+        size_t length = strlen(words.items[i]);
+        size_t blanks = strspn(from + length, BLANKS);
+        size_t kept = length + (strcmp(sign, "<<") == 0 || strcmp(sign, "<<-") == 0 ? 0 : blanks);
+        memmove(text, from, kept);
+        text += kept;
+        from += length + blanks;
+    }
+    *text = '\0';
+}
+
 static int read_heredocs(struct reader *reader, struct instruction *instruction,
                          struct error *error)
 {
@@ -135,6 +155,7 @@ static int read_heredocs(struct reader *reader, struct instruction *instruction,
         return 0;
     if (strcmp(keyword, "RUN") != 0 && strcmp(keyword, "COPY") != 0 && strcmp(keyword, "ADD") != 0)
         return 0;
+    join_heredoc_words(instruction->text);
     AUTO_STRINGS struct strings words = {0};
     split_words(instruction->text, '\\', &words);
     for (size_t i = 0; i < words.count; i++) {

@@ -6,6 +6,7 @@
 #define MAX_DOCKERFILE_SIZE (4 * MIB)
 #define MAX_INSTRUCTIONS 10000
 #define MAX_EXPANDED_SIZE MIB
+#define MAX_EXPANDED_TOTAL (64 * MIB)
 
 /* ---- dockerfile.c ---- */
 
@@ -47,6 +48,7 @@ void split_words(const char *text, char escape, struct strings *words);
 struct scope {
     const struct strings *variables; /* NAME=VALUE */
     char escape;
+    size_t *expanded; /* counts the bytes that variables bring, over a whole build */
 };
 
 /* Replaces variables and removes quotes. */

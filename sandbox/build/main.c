@@ -3,7 +3,6 @@
 #include "sandbox/build/build.h"
 #include "sandbox/sandbox.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -27,37 +26,32 @@ static void build_free(struct build *build)
     strings_free(&build->pulled);
 }
 
-static char *find_dockerfile(const char *folder, const char *given)
+/* The caller's own proxy is reached only through an allow-list's, which also needs no tun device.
+ */
+static void choose_default_network(cJSON *flags)
 {
-    if (given)
-        return xstrdup(strcmp(given, "-") == 0 ? "/dev/stdin" : given);
-    static const char *const names[] = {"Dockerfile", "dockerfile", "Containerfile"};
-    for (size_t i = 0; i < COUNT(names); i++) {
-        AUTO_FREE char *path = xasprintf("%s/%s", folder, names[i]);
-        if (access(path, F_OK) == 0)
-            return xstrdup(path);
+    static const char *const proxies[] = {"http_proxy",  "HTTP_PROXY", "https_proxy",
+                                          "HTTPS_PROXY", "all_proxy",  "ALL_PROXY"};
+    if (json_get(flags, "net") || json_get(flags, "allow_host"))
+        return;
+    AUTO_CLOSE int tun = open("/dev/net/tun", O_RDWR | O_CLOEXEC);
+    bool is_direct = tun >= 0;
+    for (size_t i = 0; i < COUNT(proxies); i++) {
+        const char *proxy = getenv(proxies[i]);
+        is_direct &= !proxy || !*proxy;
     }
-    return xasprintf("%s/%s", folder, names[0]);
-}
-
-/* One beside the Dockerfile, and named after it, goes before the folder's. */
-static int read_ignored(struct build *build, const char *dockerfile, struct error *error)
-{
-    AUTO_FREE char *own = xasprintf("%s.dockerignore", dockerfile);
-    AUTO_FREE char *common = xasprintf("%s/.dockerignore", build->context);
-    const char *path = access(own, F_OK) == 0 ? own : common;
-    AUTO_BUFFER struct buffer text = {.limit = MAX_DOCKERFILE_SIZE};
-    if (read_file(AT_FDCWD, path, &text) < 0)
-        return errno == ENOENT ? 0 : fail_errno(error, "cannot read %s", path);
-    if (ignore_parse(buffer_text(&text), text.size, &build->ignored, error) == 0)
-        return 0;
-    error_prepend(error, "%s: ", path);
-    return -1;
+    if (is_direct) {
+        cJSON_AddStringToObject(flags, "net", "nat");
+        return;
+    }
+    flags_add(flags, "allow_host", xstrdup("0.0.0.0/0"));
+    flags_add(flags, "allow_host", xstrdup("::/0"));
 }
 
 static int read_options(struct build *build, cJSON *flags, const char *folder, struct error *error)
 {
-    build->context = realpath(folder, NULL);
+    AUTO_FREE char *as_folder = xasprintf("%s/", folder);
+    build->context = realpath(*folder ? as_folder : folder, NULL);
     if (!build->context)
         return fail_errno(error, "cannot use the folder %s", folder);
     build->no_cache = json_bool(flags, "no_cache", false);
@@ -74,6 +68,7 @@ static int read_options(struct build *build, cJSON *flags, const char *folder, s
     cJSON *sandbox = json_get(flags, "sandbox");
     cJSON_AddStringToObject(sandbox, "level", "full");
     cJSON_AddStringToObject(sandbox, "hostname", "hutch-build");
+    choose_default_network(sandbox);
     build->sandbox_flags = sandbox;
     AUTO_JSON cJSON *checked = options_resolve(sandbox, error);
     return checked ? pull_policy_parse(json_string(flags, "pull", "missing"), &build->pull, error)
@@ -123,7 +118,8 @@ static void note_unused_arguments(const struct build *build)
 static int build_in_store(struct build *build, const cJSON *flags, const struct strings *tags,
                           const char *dockerfile, struct error *error)
 {
-    if (work_begin(&build->store, &build->work, error) < 0)
+    if (read_ignored(build, dockerfile, error) < 0 ||
+        work_begin(&build->store, &build->work, error) < 0)
         return -1;
     const struct stage *stage = build_target(build, json_string(flags, "target", NULL), error);
     if (!stage)
@@ -150,12 +146,8 @@ static int run(cJSON *flags, const char *folder, struct error *error)
     AUTO_FREE char *dockerfile = find_dockerfile(folder, json_string(flags, "file", NULL));
     AUTO_BUFFER struct buffer text = {.limit = 2 * MAX_DOCKERFILE_SIZE};
     if (read_options(&build, flags, folder, error) < 0 ||
-        read_ignored(&build, dockerfile, error) < 0)
+        read_dockerfile(&build, dockerfile, &text, error) < 0)
         return -1;
-    if (read_file(AT_FDCWD, dockerfile, &text) < 0 && errno != EFBIG) {
-        error_set_errno(error, "cannot read %s", dockerfile);
-        return fail_hint(error, "name the Dockerfile with -f");
-    }
     if (dockerfile_parse(buffer_text(&text), text.size, &build.file, error) < 0 ||
         build_check(&build, error) < 0) {
         error_prepend(error, "%s: ", dockerfile);
@@ -172,6 +164,8 @@ static int run(cJSON *flags, const char *folder, struct error *error)
 
 int main(int argc, char **argv)
 {
+    if (argc == 3 && strcmp(argv[1], FETCH_VERB) == 0)
+        return fetch_to_output(argv[2]);
     struct error error;
     AUTO_JSON cJSON *flags = argc == 3 ? json_parse(argv[1], strlen(argv[1]), NULL, &error) : NULL;
     if (!json_get(flags, "sandbox")) {

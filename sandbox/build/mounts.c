@@ -1,166 +1,169 @@
-/* RUN --mount: caches that last from build to build, files of the context, and tmpfs. */
+/* Makes what a RUN mounts: caches that last from build to build, and copies of bound files. A copy
+ * has what COPY would bring, so neither ignored files nor the context's sockets get inside. */
 #include "sandbox/build/mounts.h"
 #include "rootfs/mounts.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/openat2.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <unistd.h>
 
-#define FLAG "--mount="
+/* What is mounted lies one level down, as the command may change its owner and mode. */
+#define CONTENT "content"
 
-static bool is_one_of(const char *name, const char *names)
+/* Returns the lock, which keeps `hutch image prune` away. */
+static int claim_folder(const struct store *store, const char *path, int operation,
+                        struct error *error)
 {
-    AUTO_FREE char *word = xasprintf(" %s ", name);
-    return strstr(names, word) != NULL;
-}
-
-static void replace(char **field, char *text)
-{
-    free(*field);
-    *field = text;
-}
-
-static int take_option(const struct step *step, struct run_mount *mount, const char *name,
-                       const char *value, struct error *error)
-{
-    bool is_on = strcmp(value, "false") != 0;
-    if (is_one_of(name, " target dst destination "))
-        replace(&mount->target, stage_path(step->stage, value));
-    else if (is_one_of(name, mount->type == MOUNT_CACHE ? " id " : " source src "))
-        replace(&mount->source, xstrdup(value));
-    else if (is_one_of(name, " ro readonly "))
-        mount->is_writable = !is_on;
-    else if (is_one_of(name, " rw readwrite "))
-        mount->is_writable = is_on;
-    else if (mount->type == MOUNT_TMPFS && is_one_of(name, " size "))
-        replace(&mount->size, xstrdup(value));
-    else if (mount->type == MOUNT_CACHE && is_one_of(name, " sharing "))
-        mount->is_exclusive = strcmp(value, "shared") != 0;
-    else if (mount->type == MOUNT_CACHE && is_one_of(name, " uid gid mode "))
-        mount->is_for_another = true;
-    else if (!is_one_of(name, " type "))
-        return fail_as(error, "unsupported", "this kind of --mount does not support %.100s=", name);
-    return 0;
-}
-
-static int parse_mount(const struct step *step, char *text, struct run_mount *mount,
-                       struct error *error)
-{
-    static const char *const types[] = {
-        [MOUNT_BIND] = "bind", [MOUNT_CACHE] = "cache", [MOUNT_TMPFS] = "tmpfs"};
-    AUTO_STRINGS struct strings options = {0};
-    for (char *option; (option = strsep(&text, ","));)
-        strings_take(&options,
-                     strchr(option, '=') ? xstrdup(option) : xasprintf("%s=true", option));
-    const char *type = env_get(&options, "type") ? env_get(&options, "type") : "bind";
-    size_t kind = 0;
-    while (kind < COUNT(types) && strcmp(types[kind], type) != 0)
-        kind++;
-    if (kind == COUNT(types))
-        return fail_as(error, "unsupported",
-                       "--mount supports cache, bind and tmpfs, and not %.100s", type);
-    mount->type = kind;
-    mount->is_writable = kind != MOUNT_BIND;
-    for (size_t i = 0; i < options.count; i++) {
-        char *value = options.items[i];
-        const char *name = strsep(&value, "=");
-        if (take_option(step, mount, name, value, error) < 0)
+    for (;;) {
+        if (make_directories(store->fd, path, 0755) < 0)
+            return fail_errno(error, "cannot make %s/%s", store->path, path);
+        AUTO_CLOSE int lock = store_lock(store, path, operation, error);
+        if (lock < 0 && error->code != ENOENT)
             return -1;
+        /* A prune may have taken the folder before it was locked. */
+        struct stat held;
+        struct stat named;
+        if (lock >= 0 && fstat(lock, &held) == 0 && fstatat(store->fd, path, &named, 0) == 0 &&
+            held.st_ino == named.st_ino)
+            return take_fd(&lock);
     }
-    if (!mount->target)
-        return fail(error, "--mount needs a target=");
-    if (!mount->source)
-        mount->source = xstrdup(kind == MOUNT_CACHE ? mount->target : "");
-    return 0;
 }
 
-/* Leaves the source as a real path of the host, which no link has led out of the context. */
-static int read_bound_files(const struct build *build, struct run_mount *mount,
-                            struct sha256_ctx *key, struct error *error)
+static void add_volume(cJSON *flags, const struct store *store, const char *folder,
+                       const char *target, bool is_writable)
 {
-    AUTO_VIEW struct view view = {0};
-    AUTO_FREE char *path = clean_relative(mount->source);
-    struct packing packing = {.key = *key, .mode = -1};
-    if (view_open_folder(&view, build->context, error) < 0)
-        return -1;
-    view.ignored = &build->ignored;
-    int is_folder = source_is_tree(&view, path, false, error);
-    char name[PATH_MAX];
-    struct node node;
-    if (is_folder < 0 || pack_source(&packing, &view, path, is_folder, "", error) < 0)
-        return -1;
-    if (view_find(&view, path, name, &node) < 0)
-        return fail_errno(error, "cannot read %.300s", path);
-    *key = packing.key;
-    AUTO_FREE char *real = view_path_of(&view, name);
-    replace(&mount->source, xasprintf("%s/%s", build->context, real));
-    mount->is_writable &= is_folder;
-    return 0;
+    flags_add(flags, "volume",
+              xasprintf("%s/%s/" CONTENT ":%s:%s", store->path, folder, target,
+                        is_writable ? "rw" : "ro"));
 }
 
-int run_mounts_read(const struct step *step, struct run_mounts *mounts, struct sha256_ctx *key,
-                    struct error *error)
-{
-    const struct strings *flags = &step->instruction->flags;
-    mounts->items = xcalloc(flags->count + 1, sizeof(struct run_mount));
-    for (size_t i = 0; i < flags->count; i++) {
-        if (!starts_with(flags->items[i], FLAG))
-            continue;
-        struct run_mount *mount = &mounts->items[mounts->count++];
-        mount->lock = -1;
-        AUTO_FREE char *text = expand_word(flags->items[i] + strlen(FLAG), &step->scope, error);
-        if (!text)
-            return -1;
-        key_add(key, text);
-        if (parse_mount(step, text, mount, error) < 0 ||
-            (mount->type == MOUNT_BIND && read_bound_files(step->build, mount, key, error) < 0))
-            return -1;
-    }
-    return 0;
-}
+/* ---- Caches ---- */
 
 /* The store is closed to other users, so a cache for any user inside can be open to all. */
-static int open_cache(const struct store *store, struct run_mount *mount, struct error *error)
+static int mount_cache(const struct store *store, struct run_mount *mount, bool is_locked,
+                       cJSON *flags, struct error *error)
 {
     struct digest id = digest_of(mount->source, strlen(mount->source));
-    AUTO_FREE char *path = xasprintf(STORE_BUILD_MOUNT "%s", digest_hex(&id));
-    if (make_directories(store->fd, path, 0755) < 0 ||
-        (mount->is_for_another && fchmodat(store->fd, path, 0777, 0) < 0))
-        return fail_errno(error, "cannot make %s/%s", store->path, path);
-    mount->lock = store_lock(store, path, mount->is_exclusive ? LOCK_EX : LOCK_SH, error);
-    replace(&mount->source, xasprintf("%s/%s", store->path, path));
-    return mount->lock < 0 ? -1 : 0;
+    AUTO_FREE char *folder = xasprintf(STORE_BUILD_MOUNT "%s", digest_hex(&id));
+    AUTO_FREE char *content = xasprintf("%s/" CONTENT, folder);
+    int operation = mount->is_exclusive ? LOCK_EX : LOCK_SH;
+    if (!is_locked && (mount->lock = claim_folder(store, folder, operation, error)) < 0)
+        return -1;
+    bool is_new = mkdirat(store->fd, content, 0755) == 0;
+    if (!is_new && errno != EEXIST)
+        return fail_errno(error, "cannot make %s/%s", store->path, content);
+    /* A folder that a command has given to its user stays as that left it. */
+    if ((is_new || mount->is_for_another) &&
+        fchmodat(store->fd, content, mount->is_for_another ? 0777 : 0755, 0) < 0 && errno != EPERM)
+        return fail_errno(error, "cannot open up %s/%s", store->path, content);
+    add_volume(flags, store, folder, mount->target, mount->is_writable);
+    return 0;
 }
 
-static void add_to_list(cJSON *flags, const char *key, char *text)
+/* All builds take their locks in this order, so that no two wait for each other. */
+static int compare_mounts(const void *left, const void *right)
 {
-    cJSON *list = json_get(flags, key);
-    cJSON_AddItemToArray(list ? list : cJSON_AddArrayToObject(flags, key),
-                         cJSON_CreateString(text));
-    free(text);
+    const struct run_mount *one = left;
+    const struct run_mount *other = right;
+    if (one->type != other->type)
+        return (int)one->type - (int)other->type;
+    int order = strcmp(one->source, other->source);
+    return order != 0 ? order : other->is_exclusive - one->is_exclusive;
 }
 
-int run_mounts_prepare(const struct step *step, struct run_mounts *mounts, cJSON *flags,
-                       struct error *error)
+/* ---- Copies ---- */
+
+static int make_scratch(struct run_mounts *mounts, struct error *error)
 {
-    for (size_t i = 0; i < mounts->count; i++) {
-        struct run_mount *mount = &mounts->items[i];
-        if (find_destination(step, mount->target, NULL, &mount->place, error) < 0 ||
-            (mount->type == MOUNT_CACHE && open_cache(&step->build->store, mount, error) < 0))
+    const struct build *build = mounts->step->build;
+    if (mounts->scratch)
+        return 0;
+    AUTO_FREE char *path = xasprintf(STORE_BUILD_MOUNT "of-%s", build->work.name);
+    mounts->scratch_lock = claim_folder(&build->store, path, LOCK_EX, error);
+    mounts->scratch = mounts->scratch_lock < 0 ? NULL : xstrdup(path);
+    return mounts->scratch ? 0 : -1;
+}
+
+static int pack_bind(void *owner, struct error *error)
+{
+    struct run_mount *mount = owner;
+    char name[PATH_MAX];
+    struct node node;
+    if (find_source(&mount->origin.view, mount->source, name, &node, error) < 0 ||
+        (S_ISDIR(node.mode) && pack_new_folder(&mount->packing, CONTENT, error) < 0))
+        return -1;
+    return pack_source(&mount->packing, &mount->origin.view, mount->source, CONTENT, error);
+}
+
+static int mount_bind(struct run_mounts *mounts, struct run_mount *mount, cJSON *flags,
+                      struct error *error)
+{
+    struct build *build = mounts->step->build;
+    const struct store *store = &build->store;
+    /* Root's volumes are idmapped, so their files must not be shifted already. */
+    static const struct id_map unshifted = {IDS_SAME_ROOT, 0, 0, 1, 1};
+    struct short_text tree = new_name(build);
+    mount->packing = (struct packing){.keeps_owners = mount->origin.is_image, .mode = -1};
+    sha256_init(&mount->packing.key);
+    struct transfer transfer = {.packing = &mount->packing,
+                                .pack = pack_bind,
+                                .owner = mount,
+                                .reads_image = mount->origin.is_image,
+                                .owners = store->ids.mode == IDS_SHIFTED ? &unshifted : &store->ids,
+                                .layers = &(struct strings){0},
+                                .tree = tree.text};
+    if (make_scratch(mounts, error) < 0 ||
+        transfer_run(build, &transfer, &(uint64_t){0}, error) < 0)
+        return -1;
+    AUTO_FREE char *folder = xasprintf("%s/%s", mounts->scratch, tree.text);
+    if (renameat(build->work.fd, tree.text, store->fd, folder) < 0)
+        return fail_errno(error, "cannot make %s/%s", store->path, folder);
+    add_volume(flags, store, folder, mount->target, mount->is_writable);
+    return 0;
+}
+
+int run_mounts_add_script(struct run_mounts *mounts, const char *script, cJSON *flags,
+                          struct error *error)
+{
+    if (make_scratch(mounts, error) < 0)
+        return -1;
+    if (create_file(mounts->scratch_lock, CONTENT, 0700, script) < 0 ||
+        fchmodat(mounts->scratch_lock, CONTENT, 0755, 0) < 0)
+        return fail_errno(error, "cannot write the script to the store");
+    add_volume(flags, &mounts->step->build->store, mounts->scratch, SCRIPT_PATH, false);
+    return 0;
+}
+
+/* ---- Before and after the command ---- */
+
+static void mount_tmpfs(const struct run_mount *mount, cJSON *flags)
+{
+    flags_add(flags, "tmpfs",
+              xasprintf("%s:exec%s%s", mount->target, mount->size ? ",size=" : "",
+                        mount->size ? mount->size : ""));
+}
+
+int run_mounts_prepare(struct run_mounts *mounts, cJSON *flags, struct error *error)
+{
+    qsort(mounts->items, mounts->count, sizeof(struct run_mount), compare_mounts);
+    const char *last_cache = NULL;
+    for (struct run_mount *mount = mounts->items; mount < mounts->items + mounts->count; mount++) {
+        if (find_destination(mounts->step, mount->target, NULL, &mount->place, error) < 0 ||
+            (mount->type == MOUNT_BIND && mount_bind(mounts, mount, flags, error) < 0))
             return -1;
-        const char *writable = mount->type == MOUNT_BIND ? "overlay" : "rw";
         if (mount->type == MOUNT_TMPFS)
-            add_to_list(flags, "tmpfs",
-                        xasprintf("%s%s%s", mount->target, mount->size ? ":size=" : "",
-                                  mount->size ? mount->size : ""));
-        else
-            add_to_list(flags, "volume",
-                        xasprintf("%s:%s:%s", mount->source, mount->target,
-                                  mount->is_writable ? writable : "ro"));
+            mount_tmpfs(mount, flags);
+        if (mount->type != MOUNT_CACHE)
+            continue;
+        bool is_locked = last_cache && strcmp(last_cache, mount->source) == 0;
+        if (mount_cache(&mounts->step->build->store, mount, is_locked, flags, error) < 0)
+            return -1;
+        last_cache = mount->source;
     }
     return 0;
 }
@@ -191,25 +194,33 @@ static int remove_points(void *argument, struct error *error)
     return 0;
 }
 
-int run_mounts_clear(const struct step *step, const struct run_mounts *mounts, const char *tree,
-                     struct error *error)
+int run_mounts_clear(const struct run_mounts *mounts, int layer, struct error *error)
 {
     if (mounts->count == 0)
         return 0;
-    AUTO_CLOSE int layer = openat(step->build->work.fd, tree, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    if (layer < 0)
-        return fail_errno(error, "cannot open the new layer");
-    return id_map_run(&step->build->store.ids, remove_points, &(struct clearing){mounts, layer},
-                      error);
+    return id_map_run(&mounts->step->build->store.ids, remove_points,
+                      &(struct clearing){mounts, layer}, error);
 }
 
 void run_mounts_free(struct run_mounts *mounts)
 {
     for (size_t i = 0; i < mounts->count; i++) {
-        free(mounts->items[i].target);
-        free(mounts->items[i].source);
-        free(mounts->items[i].size);
-        close_fd(&mounts->items[i].lock);
+        struct run_mount *mount = &mounts->items[i];
+        free(mount->target);
+        free(mount->source);
+        free(mount->from);
+        free(mount->size);
+        close_fd(&mount->lock);
+        origin_close(&mount->origin);
     }
     free(mounts->items);
+    if (!mounts->scratch)
+        return;
+    struct build *build = mounts->step->build;
+    /* What cannot be removed now goes with the work folder. */
+    struct short_text name = new_name(build);
+    renameat(build->store.fd, mounts->scratch, build->work.fd, name.text);
+    store_remove_tree(&build->store, build->work.fd, name.text, &(struct error){0});
+    close_fd(&mounts->scratch_lock);
+    free(mounts->scratch);
 }

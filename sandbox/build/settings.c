@@ -6,7 +6,12 @@
 #include <string.h>
 #include <strings.h>
 
-#define MAX_EXPOSED_RANGE 10000
+static int split_few_words(const char *text, char escape, struct strings *words,
+                           struct error *error)
+{
+    split_words(text, escape, words);
+    return words->count > MAX_SETTINGS ? fail(error, "it has over %d words", MAX_SETTINGS) : 0;
+}
 
 /* NAME=VALUE ..., or the older NAME VALUE. All values see the variables from before the line. */
 static int read_pairs(const struct step *step, struct strings *names, struct strings *values,
@@ -14,7 +19,8 @@ static int read_pairs(const struct step *step, struct strings *names, struct str
 {
     const char *text = step->instruction->text;
     AUTO_STRINGS struct strings words = {0};
-    split_words(text, step->scope.escape, &words);
+    if (split_few_words(text, step->scope.escape, &words, error) < 0)
+        return -1;
     bool is_old_form = words.count > 1 && !strchr(words.items[0], '=');
     for (size_t i = 0; i < (is_old_form ? 1 : words.count); i++) {
         const char *word = words.items[i];
@@ -45,6 +51,8 @@ int step_env(const struct step *step, struct error *error)
         return -1;
     json_strings(step->stage->image.config, "Env", &env);
     for (size_t i = 0; i < names.count; i++) {
+        if (!*names.items[i] || strchr(names.items[i], '='))
+            return fail(error, "'%.100s' cannot be the name of a variable", names.items[i]);
         AUTO_FREE char *assignment = xasprintf("%s=%s", names.items[i], values.items[i]);
         env_put(&env, assignment);
     }
@@ -84,7 +92,8 @@ int step_arg(const struct step *step, struct error *error)
 {
     struct build *build = step->build;
     AUTO_STRINGS struct strings words = {0};
-    split_words(step->instruction->text, step->scope.escape, &words);
+    if (split_few_words(step->instruction->text, step->scope.escape, &words, error) < 0)
+        return -1;
     for (size_t i = 0; i < words.count; i++) {
         const char *equals = strchr(words.items[i], '=');
         AUTO_FREE char *name = xstrndup(words.items[i], strcspn(words.items[i], "="));
@@ -95,12 +104,14 @@ int step_arg(const struct step *step, struct error *error)
         if (!value && equals && !(value = fallback = expand_word(equals + 1, &step->scope, error)))
             return -1;
         value = value ? value : env_get(&build->global_arguments, name);
-        strings_add(&build->used_arguments, name);
+        if (env_get(&build->given_arguments, name))
+            strings_add(&build->used_arguments, name);
         AUTO_FREE char *assignment = value ? xasprintf("%s=%s", name, value) : NULL;
         if (assignment)
             env_put(step->stage ? &step->stage->arguments : &build->global_arguments, assignment);
     }
-    return 0;
+    size_t count = (step->stage ? step->stage->arguments : build->global_arguments).count;
+    return count > MAX_SETTINGS ? fail(error, "that makes over %d arguments", MAX_SETTINGS) : 0;
 }
 
 static int set_word(const struct step *step, const char *key, struct error *error)
@@ -168,8 +179,12 @@ static int expose(struct stage *stage, const char *word, struct error *error)
     while (*end && kind < COUNT(protocols) && strcasecmp(end, protocols[kind]) != 0)
         kind++;
     if (!isdigit((unsigned char)*word) || kind == COUNT(protocols) || last > UINT16_MAX ||
-        last - first >= MAX_EXPOSED_RANGE)
+        last < first)
         return fail(error, "'%.100s' is not a port; write it like 80, 53/udp or 8000-8010", word);
+    size_t count = (size_t)cJSON_GetArraySize(json_get(stage->image.config, "ExposedPorts"));
+    if (count + last - first >= MAX_SETTINGS)
+        return fail(error, "that makes over %d ports; leave it out, as -p needs no EXPOSE",
+                    MAX_SETTINGS);
     for (unsigned long port = first; port <= last; port++) {
         AUTO_FREE char *key = xasprintf("%lu%s", port, protocols[kind]);
         put_in_map(stage, "ExposedPorts", key, cJSON_CreateObject());
@@ -184,7 +199,8 @@ int step_expose(const struct step *step, struct error *error)
     AUTO_STRINGS struct strings words = {0};
     if (!text)
         return -1;
-    split_words(text, step->scope.escape, &words);
+    if (split_few_words(text, step->scope.escape, &words, error) < 0)
+        return -1;
     for (size_t i = 0; i < words.count; i++)
         if (expose(step->stage, words.items[i], error) < 0)
             return -1;
@@ -196,6 +212,8 @@ int step_volume(const struct step *step, struct error *error)
     AUTO_STRINGS struct strings words = {0};
     if (step_words(step, &words, error) < 0)
         return -1;
+    if (words.count > MAX_SETTINGS)
+        return fail(error, "it has over %d words", MAX_SETTINGS);
     for (size_t i = 0; i < words.count; i++)
         put_in_map(step->stage, "Volumes", words.items[i], cJSON_CreateObject());
     return 0;

@@ -64,6 +64,10 @@ static int check_instruction(const struct instruction *instruction, struct error
         return -1;
     if (!*instruction->text)
         return fail(error, "%s needs an argument", keyword->name);
+    bool is_stored =
+        keyword->run != step_run && keyword->run != step_copy && keyword->run != step_add;
+    if (is_stored && !is_utf8(instruction->text, strlen(instruction->text)))
+        return fail(error, "it is not UTF-8 text; save the file as UTF-8");
     for (size_t i = 0; i < instruction->flags.count; i++) {
         const char *flag = instruction->flags.items[i];
         int length = (int)strcspn(flag, "=");
@@ -101,6 +105,11 @@ static int add_stage(struct build *build, size_t index, struct error *error)
     return 0;
 }
 
+static struct scope global_scope(struct build *build)
+{
+    return (struct scope){&build->global_arguments, build->file.escape, &build->expanded};
+}
+
 static int place_instruction(struct build *build, size_t index, struct error *error)
 {
     const struct instruction *instruction = &build->file.instructions[index];
@@ -113,8 +122,7 @@ static int place_instruction(struct build *build, size_t index, struct error *er
     }
     if (strcmp(instruction->keyword, "ARG") != 0)
         return fail(error, "only ARG may come before the first FROM");
-    struct step step = {build, NULL, instruction,
-                        .scope = {&build->global_arguments, build->file.escape}};
+    struct step step = {build, NULL, instruction, .scope = global_scope(build)};
     return step_arg(&step, error);
 }
 
@@ -148,30 +156,87 @@ static void show(const struct build *build, const struct instruction *instructio
                 length > SHOWN_TEXT ? "..." : "");
 }
 
+static int check_config(const struct stage *stage, struct error *error)
+{
+    const cJSON *member;
+    cJSON_ArrayForEach (member, stage->image.config)
+        if (cJSON_GetArraySize(member) > MAX_SETTINGS)
+            return fail(error, "the image's %s has over %d entries", member->string, MAX_SETTINGS);
+    AUTO_JSON cJSON *checked = image_config_check(stage->image.config, error);
+    return checked ? 0 : -1;
+}
+
 static int run_instruction(struct build *build, struct stage *stage, size_t index,
                            struct error *error)
 {
     struct step step = {build, stage, &build->file.instructions[index]};
-    AUTO_STRINGS struct strings env = {0};
-    json_strings(stage->image.config, "Env", &env);
+    json_strings(stage->image.config, "Env", &step.variables);
     strings_add_all(&step.variables,
                     index == stage->first ? &build->global_arguments : &stage->arguments);
-    for (size_t i = 0; i < env.count; i++)
-        env_put(&step.variables, env.items[i]);
-    step.scope = (struct scope){&step.variables, build->file.escape};
+    step.scope = (struct scope){&step.variables, build->file.escape, &build->expanded};
 
     show(build, step.instruction);
     int result = find_keyword(step.instruction->keyword, error)->run(&step, error);
     strings_free(&step.variables);
+    if (result == 0)
+        result = check_config(stage, error);
     /* A failure in a stage that this one needs has its own line already. */
     if (result < 0 && !starts_with(error->text, "line "))
         error_prepend(error, "line %u: %s: ", step.instruction->line, step.instruction->keyword);
     return result;
 }
 
+/* A stage before `own`, by its name or its number; or NULL. */
+static struct stage *find_earlier(const struct build *build, const char *name, size_t own)
+{
+    uint64_t number;
+    if (parse_unsigned(name, &number))
+        return number < own ? &build->stages[number] : NULL;
+    return find_stage(build, name, own);
+}
+
+/* What a flag names with from=, as it is written; or NULL. */
+static char *named_origin(const char *flag)
+{
+    const char *key = starts_with(flag, "--from=") ? flag : strstr(flag, ",from=");
+    key = key ? key : strstr(flag, "=from=");
+    const char *name = key ? strstr(key, "from=") + strlen("from=") : NULL;
+    return name ? xstrndup(name, strcspn(name, ",")) : NULL;
+}
+
+static int build_stage(struct build *build, struct stage *stage, struct error *error);
+
+/* So that each stage is shown in one piece. One that a variable of this stage names is built only
+ * when its turn comes. */
+static int build_needed(struct build *build, const struct stage *stage, struct error *error)
+{
+    size_t own = (size_t)(stage - build->stages);
+    struct step from = {build, NULL, &build->file.instructions[stage->first],
+                        .scope = global_scope(build)};
+    AUTO_STRINGS struct strings words = {0};
+    bool has_base = step_words(&from, &words, error) == 0 && words.count > 0;
+    struct stage *base = has_base ? find_stage(build, words.items[0], own) : NULL;
+    if (base && build_stage(build, base, error) < 0)
+        return -1;
+    for (size_t i = stage->first; i < stage->end; i++) {
+        const struct strings *flags = &build->file.instructions[i].flags;
+        for (size_t j = 0; j < flags->count; j++) {
+            AUTO_FREE char *name = named_origin(flags->items[j]);
+            struct stage *needed = name ? find_earlier(build, name, own) : NULL;
+            if (needed && build_stage(build, needed, error) < 0)
+                return -1;
+        }
+    }
+    return 0;
+}
+
 static int build_stage(struct build *build, struct stage *stage, struct error *error)
 {
-    for (size_t i = stage->first; i < stage->end && !stage->is_built; i++)
+    if (stage->is_built)
+        return 0;
+    if (build_needed(build, stage, error) < 0)
+        return -1;
+    for (size_t i = stage->first; i < stage->end; i++)
         if (run_instruction(build, stage, i, error) < 0)
             return -1;
     stage->is_built = true;
@@ -224,10 +289,8 @@ int find_source_image(const struct step *step, const char *name, struct image *i
     struct build *build = step->build;
     size_t own = (size_t)(step->stage - build->stages);
     uint64_t number;
-    struct stage *stage = find_stage(build, name, build->stage_count);
-    if (parse_unsigned(name, &number))
-        stage = number < own ? &build->stages[number] : step->stage;
-    if (stage && stage >= step->stage)
+    struct stage *stage = find_earlier(build, name, own);
+    if (!stage && (parse_unsigned(name, &number) || find_stage(build, name, build->stage_count)))
         return fail(error, "--from=%.100s must name a stage before this one", name);
     return stage ? take_stage(build, stage, image, error) : take_image(build, name, image, error);
 }

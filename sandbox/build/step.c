@@ -6,7 +6,7 @@
 #include <string.h>
 
 /* Raise it when the same step would give other files. */
-#define KEY_VERSION "1"
+#define KEY_VERSION "2"
 
 int step_flag(const struct step *step, const char *name, char **value, struct error *error)
 {

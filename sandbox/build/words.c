@@ -101,6 +101,10 @@ static int read_variable(struct lexer *lexer, struct buffer *out)
     if (!*name && has_braces)
         return fail(lexer->error, "${ must be followed by the name of a variable");
     const char *value = *name ? env_get(lexer->scope->variables, name) : "$";
+    *lexer->scope->expanded += value ? strlen(value) : 0;
+    if (*lexer->scope->expanded > MAX_EXPANDED_TOTAL)
+        return fail(lexer->error, "variables expand to over %zu MiB in all",
+                    MAX_EXPANDED_TOTAL / MIB);
     if (has_braces && *lexer->next != '}')
         return apply_modifier(lexer, name, value, out);
     lexer->next += has_braces;
