@@ -13,6 +13,7 @@
 #define SAMPLE_SECONDS 0.1
 /* The time between samples is this many times what one took, or more. */
 #define SAMPLE_COST_FACTOR 20
+#define CHASE_PASSES 100
 #define CLEAR_PAUSE_SECONDS 0.005
 /* Freeing a large process's memory can take the kernel many seconds. */
 #define CLEAR_PATIENCE_SECONDS 30
@@ -127,6 +128,27 @@ static int ask_whether_clear(struct supervisor *supervisor, struct error *error)
     return job.has_exited && job.child.was_last;
 }
 
+/* A process that keeps forking and exiting has a new pid before all of /proc is read. But it is
+ * always an orphan, and init's own list of children is short enough to be quicker than it. */
+static void chase_orphans(int proc)
+{
+    AUTO_FREE char *path = xasprintf("%d/task/%d/children", proc_init(), proc_init());
+    char list[4 * KIB];
+    for (int pass = 0; pass < CHASE_PASSES && read_line_file(proc, path, list, sizeof(list)) > 0;
+         pass++) {
+        /* From the end, where the newest is. proc_signal spares all that is not inside. */
+        for (char *word = NULL; word != list; *word = '\0') {
+            char *space = strrchr(list, ' ');
+            word = space ? space : list;
+            uint64_t pid;
+            struct proc_entry entry;
+            if (parse_unsigned(space ? space + 1 : list, &pid) &&
+                proc_read_entry(proc, (pid_t)pid, &entry) == 0 && entry.parent == proc_init())
+                proc_signal(proc, &entry, SIGKILL);
+        }
+    }
+}
+
 int supervisor_clear(struct supervisor *supervisor, struct error *error)
 {
     /* No new command can come from a client: a stopping sandbox refuses those. */
@@ -135,6 +157,7 @@ int supervisor_clear(struct supervisor *supervisor, struct error *error)
         /* What escaped the first round is held still, so that it cannot outrun the next. */
         bool is_paused = !is_first && resources_pause(supervisor->resources, error) == 0;
         signal_everything(&supervisor->channel, SIGKILL);
+        chase_orphans(supervisor->channel.proc);
         if (is_paused && resources_resume(supervisor->resources, error) < 0)
             return -1;
         int is_clear = ask_whether_clear(supervisor, error);
