@@ -85,6 +85,7 @@ struct command_limits {
     struct door door;
     bool has_affinity;
     bool lock_affinity; /* affinity is all that holds --cpus, so seccomp must keep it */
+    bool yields; /* at idle priority, so that no number of commands can starve the watchdog */
     cpu_set_t affinity;
     uint64_t max_processes; /* RLIMIT_NPROC, where no cgroup holds --pids; else 0 */
 };

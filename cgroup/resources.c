@@ -14,6 +14,7 @@
 
 #define LEAST_PIDS 2      /* init and one command */
 #define MOST_PIDS 4194304 /* the kernel's PID_MAX_LIMIT */
+#define ROOM_TO_GROW 4096
 #define CGROUP_FIX \
     "for a hard limit, see `hutch doctor`, or give --cgroup-parent a delegated cgroup"
 
@@ -106,7 +107,7 @@ static void describe_all(struct resources *resources, bool is_confined)
         describe(
             resources, "pids", doing[JOB_PIDS], "watchdog",
             is_confined
-                ? "the excess is killed, and can overshoot; for root, without bound; " CGROUP_FIX
+                ? "the excess is killed and can overshoot, and commands run at idle priority; " CGROUP_FIX
                 : "the total over several users, or for the host's root, can overshoot; " CGROUP_FIX);
     if (limits->disk)
         describe(
@@ -122,13 +123,13 @@ static void describe_all(struct resources *resources, bool is_confined)
 
 /* Outside a user namespace, RLIMIT_NPROC counts all of the caller's threads, in every container. It
  * can still stop a fork bomb that outruns the watchdog, if it leaves room for all that the machine
- * has now, and for as many again. */
+ * has now, and for many more sandboxes. */
 static uint64_t room_for_others(void)
 {
     char load[128] = "";
     read_line_file(AT_FDCWD, "/proc/loadavg", load, sizeof(load));
     const char *threads = strchr(load, '/');
-    return threads ? 2 * strtoull(threads + 1, NULL, 10) : MOST_PIDS;
+    return threads ? 2 * strtoull(threads + 1, NULL, 10) + ROOM_TO_GROW : MOST_PIDS;
 }
 
 static int set_up(struct resources *resources, const struct resources_options *options,
@@ -149,6 +150,7 @@ static int set_up(struct resources *resources, const struct resources_options *o
     uint64_t watched_pids = doing[JOB_PIDS] ? 0 : limits->pids;
     /* The disk scanner joins the sandbox's user namespace, where it counts as one of root's. */
     bool scanner_counts = limits->disk && options->root_uid == geteuid();
+    resources->commands.yields = watched_pids && options->is_confined;
     struct rlimit own; /* an outer sandbox's lower limit stays */
     if (watched_pids && getrlimit(RLIMIT_NPROC, &own) == 0) {
         uint64_t others = options->is_confined ? room_for_others() : scanner_counts;

@@ -41,6 +41,7 @@ static void shed_processes(struct watchdog *watchdog, uint64_t excess)
     qsort(candidates, table->count, sizeof(*candidates), compare_ranks);
 
     bool was_over = watchdog->last_pids > watchdog->pids_limit;
+    bool runs_away = was_over || excess > watchdog->pids_limit;
     for (size_t i = 0; i < table->count && excess > 0; i++) {
         const struct proc_entry *victim = candidates[i].process;
         excess -= MIN(excess, victim->threads);
@@ -51,7 +52,7 @@ static void shed_processes(struct watchdog *watchdog, uint64_t excess)
             (victim != candidates[i].process && is_interactive_shell(watchdog->proc, victim)))
             continue;
         /* What forks as fast as it is killed can only be stopped whole. */
-        if (was_over)
+        if (runs_away)
             proc_kill_group(watchdog->proc, victim);
         else
             proc_signal(watchdog->proc, victim, SIGKILL);

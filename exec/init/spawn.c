@@ -81,6 +81,10 @@ static int take_limits(const struct command_limits *limits, uint32_t id, struct 
     if (limits->has_affinity &&
         sched_setaffinity(0, sizeof(limits->affinity), &limits->affinity) < 0)
         return fail_errno(error, "cannot keep the command to its CPUs");
+    /* Without the right to raise its priority, a command cannot leave this class. */
+    if (limits->yields && (setrlimit(RLIMIT_NICE, &(struct rlimit){0, 0}) < 0 ||
+                           sched_setscheduler(0, SCHED_IDLE, &(struct sched_param){0}) < 0))
+        return fail_errno(error, "cannot lower the command's priority");
     struct rlimit processes = {limits->max_processes, limits->max_processes};
     if (limits->max_processes && setrlimit(RLIMIT_NPROC, &processes) < 0)
         return fail_errno(error, "cannot limit the number of processes");
