@@ -138,6 +138,15 @@ def test_a_confined_fork_bomb_is_contained_and_removed(confined):
     assert subprocess.run(["pgrep", "-r", "RSDT", "-x", "perl"]).returncode == 1
 
 
+def test_a_confined_fork_bomb_of_root_with_no_cgroup_is_killed(caller):
+    hutch = caller("root", debian=False)
+    hide = ["unshare", "--mount", "sh", "-c", 'umount -R /sys/fs/cgroup && exec "$@"', "-"]
+    run = [hutch.program, "run", "--level", "confined", "--pids", "40", "--"]
+    done = hutch.host(*hide, *run, "perl", "-e", "fork while 1", status=137)
+    assert "not a hard limit here: --pids" in done.stderr
+    assert subprocess.run(["pgrep", "-r", "RSDT", "-x", "perl"]).returncode == 1
+
+
 def test_confined_allocation_and_writing_without_end_are_ended(confined):
     free = confined.start()
     free.out(hold(80, then="") + "; head -c 24M /dev/zero >~/file")
