@@ -61,7 +61,7 @@ def test_our_profiles_give_full_to_a_user_with_no_capability(docker):
         assert start(inside, "--image=host")["level"] == "full"
         assert inside("hutch", "sh", "box", "echo x >/etc/mine; id -u").stdout == "0\n"
         inside("test", "-e", "/etc/mine", status=1)
-        assert inside(*FULL, "--policy=ci", "-v", "/etc:/work:overlay", "--", "id").stdout
+        assert inside(*FULL, "--policy=ci", "-v", "/etc/apt:/work:overlay", "--", "id").stdout
         assert inside(*FULL, "--net=host", "--", "id", "-u").stdout == "0\n"
         assert inside(*NESTED, *NESTED, *FULL, "--", "echo", "deep").stdout == "deep\n"
 
@@ -151,7 +151,7 @@ def test_each_added_apparmor_rule_is_needed(docker):
                 load_apparmor(APPARMOR_TEXT.replace(f"{rule}\n", ""))
                 refusal = inside(*WORK, status=None)
                 assert refusal.returncode in (32, 125), (rule, refusal)
-                print(rule, refusal.stderr)
+                assert re.search("AppArmor|Permission denied|bind .sys failed", refusal.stderr)
 
 
 def test_apparmor_stands_in_for_the_masks(docker):

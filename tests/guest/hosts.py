@@ -74,7 +74,8 @@ def main():
     with tempfile.TemporaryDirectory(prefix="hutch-hosts-") as folder:
         Path(folder).chmod(0o755)
         program = install_build(build, Path(folder))
-        uids = playable_callers(Path(folder))
+        # This enters a private mount namespace, which a login's /run/user would not reach.
+        uids = playable_callers(Path(folder)) if CALLERS.keys() & sys.argv[1:] else {}
         for host in sys.argv[1:]:
             result = json.loads(survey(host, program, uids).stdout)
             print(json.dumps({"host": host} | result), flush=True)
