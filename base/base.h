@@ -208,8 +208,10 @@ int proc_signal(int proc, const struct proc_entry *entry, int signal);
 /* Kills a process. Where pids inside are the caller's own, its whole group goes in the same step,
  * which no fork can outrun. */
 int proc_kill_group(int proc, const struct proc_entry *entry);
-/* For a subreaper that is its own init: returns once it has no descendant. It can be outrun only by
- * processes that may still change their group. */
+/* The kernel can hold a killed process for good, as it does two that trace each other's exit. */
+#define KILL_PATIENCE_SECONDS 60
+/* For a subreaper that is its own init: returns once it has no descendant, or after that long. It
+ * can be outrun only by processes that may still change their group. */
 void proc_kill_descendants(int proc);
 
 /* ---- loop.c: the process's one event loop ---- */

@@ -204,7 +204,9 @@ int proc_kill_group(int proc, const struct proc_entry *entry)
 
 void proc_kill_descendants(int proc)
 {
-    for (siginfo_t any; waitid(P_ALL, 0, &any, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0;) {
+    double deadline = monotonic_seconds() + KILL_PATIENCE_SECONDS;
+    for (siginfo_t any; waitid(P_ALL, 0, &any, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0 &&
+                        monotonic_seconds() < deadline;) {
         AUTO_TABLE struct proc_table table = {0};
         proc_table_read(proc, &table);
         /* Until a child is reaped, nobody outside can have its number or its group's. */

@@ -72,14 +72,19 @@ static const char functions[] =
  * functions are there already. Options come last, since `set -e` would apply to the rest; but a
  * function's text may need extglob to be read at all. */
 static const char save_state[] =
-    "( \\builtin set +eux; \\builtin unset IFS\n"
+    "( \\builtin set +eux; \\builtin unset IFS; \\builtin shopt -u nocasematch\n"
     "  \\builtin echo '\\builtin shopt -s extglob; \\builtin shopt -u expand_aliases'\n"
     "  for _hutch_name in $(\\builtin compgen -v); do case $_hutch_name in\n"
-    "    BASH|BASH_*|BASHOPTS|BASHPID|COMP_WORDBREAKS|DIRSTACK|EPOCH*|EUID|FUNCNAME|GROUPS|HISTCMD) ;;\n"
+    "    BASH|BASH_*|BASHOPTS|BASHPID|COMP_WORDBREAKS|DIRSTACK|EUID|FUNCNAME|GROUPS|HISTCMD) ;;\n"
     "    HOSTNAME|IFS|LINENO|PIPESTATUS|PPID|PWD|RANDOM|SECONDS|SHELLOPTS|SHLVL|SRANDOM|UID|_) ;;\n"
-    "    _hutch_*) ;;\n"
+    "    EPOCHREALTIME|EPOCHSECONDS|_hutch_*) ;;\n"
     "    *) \\builtin declare -p \"$_hutch_name\" ;;\n"
     "  esac; done\n"
+    /* compgen leaves out those that have attributes and no value yet. */
+    "  \\builtin declare -p | while \\builtin read -r _hutch_name; do\n"
+    "    [[ $_hutch_name =~ ^declare\\ -[-a-zA-Z]+\\ [a-zA-Z0-9_]+$ && $_hutch_name != *BASH* ]] &&\n"
+    "      \\builtin echo \"$_hutch_name\"\n"
+    "  done\n"
     "  \\builtin set -f\n"
     "  for _hutch_name in $(\\builtin compgen -A function -X '_hutch_*'); do\n"
     "    \\builtin declare -f -- \"$_hutch_name\"\n"

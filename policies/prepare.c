@@ -58,7 +58,8 @@ static unsigned variant_for(const struct lockdown_spec *spec, const struct lockd
     return (spec->seccomp && !needs->is_confined ? 0 : WITH_ALLOW_LIST) |
            (needs->single_id ? WITH_SINGLE_ID : 0) |
            (needs->lock_affinity ? WITH_LOCKED_AFFINITY : 0) |
-           (spec->setuid_files ? 0 : WITH_NO_SETUID_FILES) | (spec->nesting ? WITH_NESTING : 0);
+           (spec->setuid_files ? 0 : WITH_NO_SETUID_FILES) | (spec->nesting ? WITH_NESTING : 0) |
+           (needs->is_confined ? WITH_REAL_IDS : 0);
 }
 
 int lockdown_prepare(const struct lockdown_spec *spec, const struct lockdown_needs *needs,

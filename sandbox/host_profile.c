@@ -47,7 +47,8 @@ char *host_profile_text(const char *prefix)
                      name, buffer_text(&literal));
 }
 
-/* The topmost part of the path that someone other than root can change; or NULL. */
+/* The topmost part of the path that someone other than root can change; or NULL. A sticky
+ * folder counts too, since a profile outlives the clearing of /tmp. */
 static char *find_writable_part(const char *prefix, const char *relative)
 {
     AUTO_FREE char *path = xasprintf("%s%s/", prefix, relative);
@@ -58,7 +59,7 @@ static char *find_writable_part(const char *prefix, const char *relative)
             return NULL;
         bool is_shared =
             (status.st_mode & S_IWOTH) || ((status.st_mode & S_IWGRP) && status.st_gid);
-        if (status.st_uid != 0 || (is_shared && !(status.st_mode & S_ISVTX)))
+        if (status.st_uid != 0 || is_shared)
             return xstrdup(part);
     }
     return NULL;

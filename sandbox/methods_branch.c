@@ -75,8 +75,10 @@ static int handle_restore(struct request *request, struct error *error)
         return -1;
     if (shells)
         cJSON_AddItemToObject(record->json, "shells", shells);
-    if (supervisor_restart(supervisor, error) < 0)
+    if (supervisor_restart(supervisor, error) < 0) {
+        error_prepend(error, "the files were restored, but the sandbox has stopped: ");
         return -1;
+    }
     cJSON *event = event_new("restore");
     json_add_text(event, "image", json_string(record->json, "image", ""));
     event_log(supervisor, event);

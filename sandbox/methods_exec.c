@@ -106,6 +106,8 @@ static void close_exec(struct task *task)
         stream_close(&exec->streams[i]);
     if (exec->request)
         request_fail_stopped(exec->request);
+    if (exec->done)
+        exec->done(exec->owner, &(struct error){0, "stopped", "the sandbox has stopped"});
     LIST_REMOVE(task, link);
     timer_stop(&exec->log_timer);
     job_close(&exec->job);

@@ -228,7 +228,8 @@ static int dispatch(struct request *request, const char *name, bool has_nul, str
                        "with \"encoding\":\"base64\"");
     if (params_check(method->params, request->params, error) < 0)
         return -1;
-    if (supervisor->stop_reason && !method->while_paused)
+    /* A restart that failed has left nothing to report on. */
+    if (supervisor->stop_reason && (!method->while_paused || !supervisor->resources))
         return fail_as(error, "stopped", "the sandbox is stopping");
     if (supervisor->channel.paused && !method->while_paused)
         return fail_as(error, "paused", "the sandbox is paused; wake it with: hutch resume %s",

@@ -79,6 +79,11 @@ int record_restore(const struct store *store, struct record *record, const char 
     replace_member(json, "image", cJSON_CreateString(name));
     replace_member(json_get(json, "options"), "image", cJSON_CreateString(name));
     replace_member(json, RECORD_RESTORING, cJSON_CreateTrue());
+    /* Before anything is lost. */
+    __attribute__((cleanup(spec_free))) struct spec spec = {0};
+    if (spec_parse(json_get(json, "options"), &spec, error) < 0 ||
+        spec_take_defaults(&spec, found.config, error) < 0)
+        return fail_hint(error, "for that, start a new sandbox: this one is unchanged");
     if (json_write_file(record->folder, SANDBOX_RECORD, json, true, error) < 0)
         return -1;
     cJSON_Delete(record->json);

@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <malloc.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -289,8 +290,14 @@ void supervisor_on_init_lost(void *owner)
 static void kill_init(struct supervisor *supervisor)
 {
     int signal = supervisor->spec.level == LEVEL_CONFINED ? SIGTERM : SIGKILL;
-    if (supervisor->init_pid > 0 && pidfd_signal(supervisor->init_pidfd, signal) == 0)
+    if (supervisor->init_pid <= 0 || pidfd_signal(supervisor->init_pidfd, signal) < 0)
+        return;
+    struct pollfd ended = {supervisor->init_pidfd, POLLIN};
+    if (TEMP_FAILURE_RETRY(poll(&ended, 1, KILL_PATIENCE_SECONDS * 1000)) > 0)
         wait_for_child(supervisor->init_pid);
+    else
+        notice("some killed processes of %s will not end; they run no more",
+               supervisor->record.name);
 }
 
 /* True if init is all that is left. It writes nothing, and ends when its channel closes, so nobody

@@ -125,7 +125,8 @@ def test_root_can_use_a_volume_of_another_user(caller):
     theirs = caller("single", debian=False).folder({"file": "a"})
     (theirs / "file").chmod(0o600)
     box = caller("root", debian=False).start(*CONFINED, *in_place(theirs))
-    assert box.out(f"cd {theirs}; echo b >>file; chmod 640 file; cat file") == "ab\n"
+    assert box.out(f"cd {theirs}; echo b >>file; chown 300000 file; cat file") == "ab\n"
+    assert (theirs / "file").stat().st_uid == 300000
 
 
 @pytest.mark.parametrize("name", ["os.environ['TMPDIR'] + '/s'", "'relative'", "'\\0abstract'"])

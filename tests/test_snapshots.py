@@ -28,12 +28,13 @@ LISTING = """
 STATE = """
     cd /tmp; plain='a b'; export exported=$'1\\n2'; declare -A map=([k]=v); list=(x 'y z')
     declare -ri fixed=3; bytes=$'\\xff'; IFS=:; shopt -s extglob; set -o pipefail; umask 027
-    alias hi='echo hello'
+    alias hi='echo hello'; EPOCHS=10; declare -A later; declare -i sum; shopt -s nocasematch; uid=5
     greet() { case $1 in +(a)) echo "hi $1";; esac; }; export -f greet
 """
 SHOW_STATE = """
     pwd; declare -p plain exported map list fixed bytes IFS; hi; greet aa
     bash -O extglob -c 'greet a'
+    later[a]=1; sum=1+1; declare -p EPOCHS uid later sum
     shopt extglob expand_aliases; set -o | grep pipefail; umask
 """
 
@@ -289,3 +290,23 @@ def test_a_store_of_flat_copies_can_fork(container):  # noqa: F811
     box.out("echo kept >/root/file; rm /etc/group")
     for child in fork(inside, box, "-n", "2"):
         assert child.out("cat /root/file; test ! -e /etc/group") == "kept\n"
+
+
+def test_a_restore_to_an_image_that_cannot_start_loses_nothing(hutch, box):
+    images = hutch.home / "images"
+    path = images / f"bad-{uuid.uuid4().hex[:10]}.json"
+    record = json.loads((images / "debian.json").read_text())
+    path.write_text(json.dumps(record | {"config": {"User": "a:b:c"}}))
+    path.chmod(0o644)
+    box.out("echo kept >/file")
+    refusal = hutch("restore", box.name, path.stem, status=125).stderr
+    path.unlink()
+    assert "this one is unchanged" in refusal
+    assert box.out("cat /file") == "kept\n"
+
+
+def test_each_of_two_restores_in_a_row_is_answered(hutch):
+    box = hutch.start("--", "sleep", "600")
+    line = '{"jsonrpc":"2.0","id":%d,"method":"restore","params":{"image":"debian"}}\n'
+    box.socket.sendall((line % 1 + line % 2).encode())
+    assert sorted(box.read()["id"] for _ in range(2)) == [1, 2]

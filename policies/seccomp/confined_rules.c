@@ -29,6 +29,7 @@
 #define SIGNAL_THIRD "tgkill rt_tgsigqueueinfo"
 /* Set in SOCK_DGRAM and SOCK_RAW, and not in SOCK_STREAM or SOCK_SEQPACKET. */
 #define DATAGRAM_BIT 2
+#define SET_DELEGATION 1040 /* F_SETDELEG; later than the headers */
 
 /* clang-format off */
 const struct rule confined_rules[] = {
@@ -46,7 +47,8 @@ const struct rule confined_rules[] = {
     {EVERY_VARIANT, BROKER,
      "chmod fchmod fchmodat fchmodat2 chown fchown lchown fchownat utime utimes futimesat utimensat"},
     {EVERY_VARIANT, FAIL(EOPNOTSUPP), XATTR_CALLS},
-    /* A lease makes another's open wait. */
+    /* A lease or a delegation makes another's open wait. */
+    {EVERY_VARIANT, FAIL(EACCES), "fcntl", {{1, IS, SET_DELEGATION}}},
     {EVERY_VARIANT, FAIL(EACCES), "fcntl", {{1, IS, F_SETLEASE}}},
 
     /* Not guards: the broker gives a truthful answer, a private /dev/shm, and terminals. */

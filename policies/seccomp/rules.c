@@ -31,6 +31,7 @@ const struct rule shipped_rules[] = {
     {EVERY_VARIANT, FAIL(EPERM), "ioctl", {{1, IS, TIOCSTI}}},
     {EVERY_VARIANT, FAIL(EPERM), "ioctl", {{1, IS, TIOCLINUX}}},
 
+    {WITH_REAL_IDS, ALLOW, "chown fchown lchown fchownat"},
     /* The kernel refuses ids that are not mapped, which would stop apt, dpkg and tar. */
     {WITH_SINGLE_ID, PRETEND,
      "chown fchown lchown fchownat setuid setgid setreuid setregid setresuid setresgid setgroups"},

@@ -13,7 +13,8 @@ enum {
     WITH_LOCKED_AFFINITY = 4,
     WITH_NO_SETUID_FILES = 8,
     WITH_NESTING = 16,
-    VARIANT_COUNT = 32,
+    WITH_REAL_IDS = 32, /* at the confined level, where no id is unmapped */
+    VARIANT_COUNT = 64,
 };
 
 /* A confined command has a second filter, whose variant is any sum of these. */
