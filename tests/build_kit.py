@@ -85,7 +85,7 @@ class Builder:
         return self.hutch(*command).stdout
 
     def files(self, folder):
-        return self.sh(f"cd {folder} && find . -mindepth 1 | cut -c3- | sort").split()
+        return self.sh(f"cd {folder} && find . -mindepth 1 | cut -c3- | sort").splitlines()
 
     def record(self):
         return json.loads((self.hutch.home / "images/made.json").read_text())

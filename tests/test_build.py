@@ -1,4 +1,4 @@
-"""hutch image build: instructions, the cache, and errors. tests/build_judge.py has buildah judge."""
+"""hutch image build: instructions, the cache, and errors. See also build_judge.py."""
 
 import os
 import subprocess
@@ -130,7 +130,7 @@ COPY a.txt /tmp
 """)
     tree = ["owned", *(f"owned/tree{name}" for name in ("", "/link", "/sub", "/sub/deep"))]
     texts = ["texts", "texts/a.txt", "texts/b.txt"]
-    assert each_build.files("/out") == ["c", "d.md", *tree, "renamed", *texts]
+    assert each_build.files("/out") == ["c d.md", *tree, "renamed", *texts]
     staff, app = each_build.owner(1000, 50), each_build.owner(1000, 1001)
     paths = "renamed owned owned/tree/sub /usr/bin/tool /tmp /tmp/a.txt"
     script = f"stat -c '%a %u:%g' {paths}; readlink /bin; readlink owned/tree/link"
@@ -143,7 +143,8 @@ COPY a.txt /tmp
 def test_stages(each_build):
     dockerfile = """FROM base AS first
 RUN mkdir -p /made/gone && echo x >/made/one && touch /made/two
-RUN rm -r /made/gone && ln -f /made/one /made/two && chown -R app:app /made && chmod 700 /made && chmod 4700 /made/one
+RUN rm -r /made/gone && ln -f /made/one /made/two && \\
+    chown -R app:app /made && chmod 700 /made && chmod 4700 /made/one
 FROM base AS unused
 RUN exit 1
 FROM scratch AS bare
@@ -186,7 +187,14 @@ ADD plain.tar a.tgz empty /out/
 ADD --chown=app b /
 COPY a.tgz /out/
 """)
-    assert each_build.files("/out") == "a.tgz empty plain.tar top top/file top/same".split()
+    assert each_build.files("/out") == [
+        "a.tgz",
+        "empty",
+        "plain.tar",
+        "top",
+        "top/file",
+        "top/same",
+    ]
     expected = f"3996 2 {each_build.owner(7, 8)}\n1 1 {each_build.owner(1000, 1001)}\n"
     assert each_build.sh("stat -c '%s %h %u:%g' /out/top/same /usr/bin/more") == expected
 
@@ -214,7 +222,16 @@ RUN --mount=target=/rw,rw --mount=target=/ro rm /rw/src/file && ! touch /ro/a
     for turn in (1, 2):
         each_build(dockerfile, "--build-arg", f"TURN={turn}")
     assert each_build.sh("cat /seen /tmp/read") == "1\n2\nbound\nstaged\nfile\n"
-    assert each_build.sh("ls /").split() == "bin dev etc proc seen sys tmp usr".split()
+    assert each_build.sh("ls /").split() == [
+        "bin",
+        "dev",
+        "etc",
+        "proc",
+        "seen",
+        "sys",
+        "tmp",
+        "usr",
+    ]
     assert (each_build.context / "src/file").exists()
     assert len(list(each_build.hutch.home.glob("cache/mount-*"))) == 2
 
@@ -239,7 +256,17 @@ RUN {RANDOM} >/stamp
 """
     assert "each sandbox copies its image" in build(dockerfile)
     assert build.sh("cat /both /usr/bin/file") == "copied\n" * 3
-    assert build.sh("ls /").split() == "bin both dev etc proc stamp sys tmp usr".split()
+    assert build.sh("ls /").split() == [
+        "bin",
+        "both",
+        "dev",
+        "etc",
+        "proc",
+        "stamp",
+        "sys",
+        "tmp",
+        "usr",
+    ]
     assert build(dockerfile).count("  cached\n") == 4
 
 
