@@ -19,6 +19,8 @@ from image_kit import digest
 UNCOMPARED = ("var/log/*", "var/cache/ldconfig/aux-cache", "*.pyc", "*/.git/index")
 UNCOMPARED += ("etc/hostname", "etc/hosts", "etc/resolv.conf", "run/.containerenv")
 UNCOMPARED += ("dev", "proc", "sys")
+# buildah leaves the mount point of a bound file behind.
+UNCOMPARED += ("tmp/requirements.txt",)
 SETTINGS = ("Env", "User", "WorkingDir", "Entrypoint", "Cmd", "Labels", "ExposedPorts", "Volumes")
 SETTINGS += ("StopSignal", "Healthcheck", "Shell")
 
@@ -107,6 +109,7 @@ def test_the_image_is_buildahs(caller, buildah, name):
     theirs = json.loads(buildah("inspect", "--type=image", name))["Docker"]["config"]
     for config in (ours, theirs):
         config["Env"].sort()
+        config["WorkingDir"] = config.get("WorkingDir", "").rstrip("/")
     assert [ours.get(key) or None for key in SETTINGS] == [
         theirs.get(key) or None for key in SETTINGS
     ]

@@ -198,10 +198,11 @@ static struct stage *find_earlier(const struct build *build, const char *name, s
 /* What a flag names with from=, as it is written; or NULL. */
 static char *named_origin(const char *flag)
 {
-    const char *key = starts_with(flag, "--from=") ? flag : strstr(flag, ",from=");
-    key = key ? key : strstr(flag, "=from=");
-    const char *name = key ? strstr(key, "from=") + strlen("from=") : NULL;
-    return name ? xstrndup(name, strcspn(name, ",")) : NULL;
+    const char *key = strstr(flag, "from=");
+    if (!key)
+        return NULL;
+    const char *name = key + strlen("from=");
+    return xstrndup(name, strcspn(name, ","));
 }
 
 static int build_stage(struct build *build, struct stage *stage, struct error *error);
@@ -247,7 +248,7 @@ const struct stage *build_target(struct build *build, const char *name, struct e
 {
     size_t count = build->stage_count;
     struct stage *stage = name ? find_stage(build, name, count) : &build->stages[count - 1];
-    if (stage)
+    if (!name || stage)
         return build_stage(build, stage, error) < 0 ? NULL : stage;
     AUTO_STRINGS struct strings names = {0};
     for (size_t i = 0; i < count; i++)
