@@ -3,6 +3,7 @@
 import os
 import subprocess
 import tarfile
+import zlib
 
 import pytest
 from build_kit import Builder, link, tarball
@@ -200,6 +201,18 @@ COPY a.tgz /out/
 
     each_build.write({"cut.tar": tarball(entries)[:2000]})
     assert "line 2: ADD: cut.tar: " in each_build.error("FROM base\nADD cut.tar /\n")
+
+
+def test_a_tarball_cannot_ask_for_gigabytes_of_memory(build):
+    packed = bytearray(tarball([("file", b"x", {})], "xz"))
+    packed[16] = 38  # the dictionary's size in the block's header: 2 GiB
+    packed[20:24] = zlib.crc32(packed[12:20]).to_bytes(4, "little")
+    build.write({"greedy.txz": bytes(packed)})
+    printed = build("FROM base\nADD greedy.txz /out/\n", status=None)
+    if "sanitize" in os.environ.get("HUTCH_TEST_BUILD", ""):  # which cannot have the limit
+        assert build.files("/out") == ["file"]
+    else:
+        assert "takes over 1 GiB" in printed
 
 
 def test_mounts_serve_one_command_and_leave_nothing(each_build):
@@ -465,6 +478,8 @@ def test_errors_name_their_line_and_make_no_image(build):
     assert "save it as UTF-8" in build.error("FROM base\n".encode("utf-16"))
     assert "over 4 MiB" in build.error("#" * 9_000_000)
     assert "expands to over 1 MiB" in build.error("FROM base\nARG A=a\n" + "ARG A=$A$A\n" * 30)
+    trimming = "FROM base\nARG A=a\n" + "ARG A=$A$A\n" * 12 + "ARG B=${A##*${A}b}"
+    assert "A is too long to trim" in build.error(trimming)
     wide = "FROM base\nARG A=a\n" + "ARG A=$A$A\n" * 19 + "LABEL" + " a=$A" * 4000
     assert "over 64 MiB in all" in build.error(wide)
     assert [image["name"] for image in build.hutch.json("image", "ls")].count("made") == 0

@@ -74,4 +74,6 @@ def test_add_of_a_url(caller, world):
     assert build.sh("cat /in/*") == "two"
     assert "digest" in build.error(checked, "--no-cache", net=None)
     served.unlink()
-    assert "404" in build.error(plain, net=None)
+    refused = build.error(plain.replace("//", "//user:password@"), net=None)
+    assert f"cannot fetch {address.removesuffix('?query')}: " in refused
+    assert "404" in refused

@@ -57,6 +57,15 @@ static int save_output(int output, void *owner, struct error *error)
     return size < 0 ? fail_errno(error, "reading failed") : 0;
 }
 
+/* Without a login or a query, either of which may hold a secret from --build-arg. */
+static char *url_to_show(const char *url)
+{
+    const char *host = strstr(url, "//") + 2;
+    const char *at = memrchr(host, '@', strcspn(host, "?#"));
+    const char *rest = at ? at + 1 : host;
+    return xasprintf("%.*s%.*s", (int)(host - url), url, (int)strcspn(rest, "?#"), rest);
+}
+
 int download(const struct build *build, const char *url, int file, struct digest *digest,
              struct error *error)
 {
@@ -82,6 +91,7 @@ int download(const struct build *build, const char *url, int file, struct digest
     }
     char said[CURL_ERROR_SIZE] = "";
     bool has_said = pread(errors, said, sizeof(said) - 1, 0) > 0;
-    error_prepend(error, "cannot fetch %.300s: %s%s", url, said, has_said ? "; " : "");
+    AUTO_FREE char *shown = url_to_show(url);
+    error_prepend(error, "cannot fetch %.300s: %s%s", shown, said, has_said ? "; " : "");
     return -1;
 }

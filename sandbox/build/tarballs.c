@@ -7,9 +7,11 @@
 #include <errno.h>
 #include <seccomp.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #define BLOCK_SIZE (128 * KIB)
+#define MAX_MEMORY (1024 * MIB)
 #define NO_TARBALL "no_tarball"
 
 struct reading {
@@ -22,6 +24,11 @@ static int lock_down(int file)
 {
     static const char *const allowed[] = {"brk",   "mmap",        "mremap", "munmap",    "madvise",
                                           "futex", "sigaltstack", "write",  "exit_group"};
+#ifndef HUTCH_SANITIZE
+    /* An xz header may ask for a dictionary of 4 GiB. ASan's shadow would count too. */
+    if (setrlimit(RLIMIT_DATA, &(struct rlimit){MAX_MEMORY, MAX_MEMORY}) < 0 && errno != EPERM)
+        return -1;
+#endif
     /* It may hold tokens, which must not find their way into the image. */
     for (char **variable = environ; *variable; variable++)
         explicit_bzero(*variable, strlen(*variable));
@@ -90,9 +97,12 @@ static int read_tarball(void *argument, struct error *error)
     archive_read_support_filter_xz(from);
     archive_read_support_filter_zstd(from);
     struct archive_entry *entry = NULL;
+    errno = 0;
     int next = archive_read_open(from, &reading->file, NULL, read_block, NULL) == ARCHIVE_OK
                    ? archive_read_next_header(from, &entry)
                    : ARCHIVE_FATAL;
+    if (next == ARCHIVE_FATAL && errno == ENOMEM)
+        return fail(error, "a tarball takes over 1 GiB to decompress; use a smaller dictionary");
     if (next != ARCHIVE_OK && next != ARCHIVE_WARN)
         return fail_as(error, NO_TARBALL, "it is no tarball");
     if (!reading->packing)

@@ -7,8 +7,8 @@
 #include <string.h>
 
 #define MAX_NESTING 32
-/* Trying every end of a value takes time in step with the square of its length. */
-#define MAX_TRIMMED_SIZE (4 * KIB)
+/* Comparisons of two characters that count as one byte of expansion. */
+#define COMPARISONS_PER_BYTE 64
 
 void split_words(const char *text, char escape, struct strings *words)
 {
@@ -42,6 +42,15 @@ static char *read_name(struct lexer *lexer)
     while (isalnum((unsigned char)*lexer->next) || *lexer->next == '_')
         lexer->next++;
     return xstrndup(start, (size_t)(lexer->next - start));
+}
+
+/* Each end of the value is tried, and each try may compare the pattern at each place. */
+static bool may_trim(const struct scope *scope, uint64_t length, uint64_t pattern_size)
+{
+    if (length > MAX_EXPANDED_SIZE)
+        return false;
+    *scope->expanded += length * length * (pattern_size + 1) / COMPARISONS_PER_BYTE;
+    return *scope->expanded <= MAX_EXPANDED_TOTAL;
 }
 
 /* ${NAME#PATTERN} and its three kin. */
@@ -78,7 +87,7 @@ static int apply_modifier(struct lexer *lexer, const char *name, const char *val
         return -1;
 
     bool is_set = value && (*value || !minds_empty);
-    if (trims && is_set && (strlen(value) > MAX_TRIMMED_SIZE || word.size > MAX_TRIMMED_SIZE))
+    if (trims && is_set && !may_trim(lexer->scope, strlen(value), word.size))
         return fail(lexer->error, "%.100s is too long to trim; do that in a RUN", name);
     if (sign == '?' && !is_set)
         return fail(lexer->error, "%.100s: %.300s", name,
