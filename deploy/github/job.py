@@ -112,8 +112,10 @@ def hide_credentials(checkout: Path, git_folders: list[Path], scratch: Path) -> 
             copy_harmless_settings(original, copy)
             options.append(volume(copy, INSIDE / original.relative_to(checkout), "ro"))
         # The reflog quotes the URL of a `git pull`, with its password.
-        if (git / "logs").is_dir():
-            options.append(f"--tmpfs={INSIDE / git.relative_to(checkout)}/logs:size=16m")
+        owners = {git, *git.glob("worktrees/*"), *(path.parent for path in find_git_settings(git))}
+        for logs in sorted(owner / "logs" for owner in owners):
+            if logs.is_dir() and logs.resolve() == logs:
+                options.append(f"--tmpfs={INSIDE / logs.relative_to(checkout)}:size=16m")
     return options
 
 

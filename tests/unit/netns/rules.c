@@ -33,14 +33,14 @@ static void a_bad_rule_names_the_cause_and_the_fix(void **state)
     (void)state;
     static const char *const cases[][2] = {
         {"", "write NAME"},
-        {"https://pypi.org/simple", "as in pypi.org"},
-        {"pypi.org/simple", "write pypi.org"},
+        {"https://pkg.example/simple", "as in pkg.example"},
+        {"pkg.example/simple", "write pkg.example"},
         {"a.org,b.org", "one host at a time"},
         {"*", "--net nat"},
         {"*.", "'*' can only"},
         {"a.*.org", "'*' can only"},
-        {"*pypi.org", "'*' can only"},
-        {".pypi.org", "write *.pypi.org"},
+        {"*pkg.example", "'*' can only"},
+        {".pkg.example", "write *.pkg.example"},
         {"b\xc3\xbc"
          "cher.de",
          "xn--"},
@@ -72,11 +72,12 @@ static void a_bad_rule_names_the_cause_and_the_fix(void **state)
 static void names_match_whole_labels_in_any_case(void **state)
 {
     (void)state;
-    struct network_spec spec = spec_of("PyPI.org. *.npmjs.org:443");
-    assert_true(reach_allows_name(&spec, "pypi.org", 1));
-    assert_true(reach_allows_name(&spec, "a.b.npmjs.org", 443));
-    assert_false(reach_allows_name(&spec, "a.npmjs.org", 80));
-    static const char *const others[] = {"a.pypi.org", "pypi.org.test", "npmjs.org", "xnpmjs.org"};
+    struct network_spec spec = spec_of("PKG.example. *.cdn.example:443");
+    assert_true(reach_allows_name(&spec, "pkg.example", 1));
+    assert_true(reach_allows_name(&spec, "a.b.cdn.example", 443));
+    assert_false(reach_allows_name(&spec, "a.cdn.example", 80));
+    static const char *const others[] = {"a.pkg.example", "pkg.example.test", "cdn.example",
+                                         "xcdn.example"};
     for (size_t i = 0; i < COUNT(others); i++)
         assert_false(reach_allows_name(&spec, others[i], 443));
 }
