@@ -105,6 +105,9 @@ static const char *parse_request_line(char *line, struct http_request *request)
         method[strspn(method, TOKEN_CHARACTERS)] || strlen(method) >= sizeof(request->method) ||
         strchr(target, '\t'))
         return "this is not an HTTP/1 request";
+    /* Its answer is the request, with the login that was added for an upstream proxy. */
+    if (strcasecmp(method, "TRACE") == 0)
+        return "TRACE is not passed on";
     /* In any letter case, since an upstream proxy may take it so. */
     request->is_tunnel = strcasecmp(method, "CONNECT") == 0;
     if (request->is_tunnel)

@@ -5,6 +5,7 @@ import hashlib
 import json
 import random
 import subprocess
+import sys
 import zipfile
 
 import pytest
@@ -260,6 +261,34 @@ def test_the_hosts_proxy_is_used_and_the_rules_still_hold(world, online, level):
     # This one allows tunnels only to port 443.
     requests = b"CONNECT site.test:80 HTTP/1.1\r\n\r\nGET http://notsite.test/ HTTP/1.1\r\n\r\n"
     assert ask(box, requests).endswith("through the host's proxy: it answered 403\n")
+
+
+ECHOING_PROXY = """
+import socket
+server = socket.create_server(("127.0.0.1", 3129))
+heads = {b"login": b"407 Who", b"squid": b"503 No\\r\\nx-squid-error: ERR", b"other": b"404 No"}
+while True:
+    with server.accept()[0] as client:
+        request = client.recv(65536)
+        head = heads[request.split()[1].rpartition(b"/")[2]]
+        client.sendall(b"HTTP/1.1 " + head + b"\\r\\n\\r\\n" + request)
+"""
+
+
+def test_replies_known_to_quote_the_proxys_login_are_not_passed_on(world, online):
+    world.host.serve(sys.executable, "-c", ECHOING_PROXY)
+    wait_until(lambda: world.host.listens([3129]), 30)
+    online.env["http_proxy"] = "http://user:secret@127.0.0.1:3129"
+    box = allowing(online, "site.test")
+    assert base64.b64encode(b"user:secret").decode() in fetch(box, "http://site.test/other")
+    assert fetch(box, "http://site.test/login").endswith("proxy: it answered 407\n")
+    assert fetch(box, "http://site.test/squid").endswith("proxy: it answered 503\n")
+    for method in ("TRACE", "tRace"):
+        said = fetch(box, "http://site.test/other", "-X", method)
+        assert said == "hutch: TRACE is not passed on\n"
+
+    online.env["http_proxy"] = "http://127.0.0.1:3129"
+    assert fetch(allowing(online, "site.test"), "http://site.test/squid").startswith("GET ")
 
 
 def test_a_proxy_that_cannot_be_used_is_an_error_without_its_password(online):

@@ -91,6 +91,13 @@ static void open_tunnel(struct exchange *exchange)
     start_passing(relay, &relay->client, relay_to_server, &exchange->from_client);
 }
 
+/* A proxy's own error page may quote the request, and Squid's does. */
+static bool may_quote_login(const struct exchange *exchange, int status, const char *head)
+{
+    const char *login = exchange->upstream ? exchange->upstream->credentials : "";
+    return *login && (status == 407 || strcasestr(head, "\nX-Squid-Error:"));
+}
+
 /* Returns whether another head is to come. */
 static bool take_reply_head(struct exchange *exchange, size_t size)
 {
@@ -100,15 +107,15 @@ static bool take_reply_head(struct exchange *exchange, size_t size)
     buffer_drop_front(&exchange->from_server, size);
     if (status < 0) {
         answer_failure(exchange, "the answer is not HTTP");
-    } else if (!exchange->request.is_tunnel) {
+    } else if (!exchange->request.is_tunnel && !may_quote_login(exchange, status, head.data)) {
         relay_to_client(relay, head.data, head.size);
         if (status < 200)
             return true;
         start_passing(relay, &relay->server, relay_to_client, &exchange->from_server);
-    } else if (status / 100 == 2) {
+    } else if (exchange->request.is_tunnel && status / 100 == 2) {
         open_tunnel(exchange);
     } else {
-        /* Passing this on would leave the sandbox talking to the upstream proxy itself. */
+        /* Passing this on would show the login, or leave a tunnel open to the upstream proxy. */
         AUTO_FREE char *why = xasprintf("it answered %d", status);
         answer_failure(exchange, why);
     }
