@@ -326,6 +326,14 @@ def test_the_store_wins_unless_told_otherwise(puller, registry):
     assert len(os.listdir(puller.home / "layers")) == 2
 
 
+def test_pull_always_keeps_an_image_that_was_not_pulled(puller, registry):
+    name = registry.publish(runnable("theirs"))
+    puller("image", "import", "-", name, input=pack(*shell_entries(), entry("f/mine")), text=False)
+    ran = puller("run", "--pull", "always", "--image", name, *SHOW)
+    assert ran.stdout == "/f/mine\n" and "was not pulled" in ran.stderr
+    assert registry.log == []
+
+
 def test_without_mmdebstrap_the_default_image_is_built_on_a_pulled_debian(puller, registry):
     tools = [
         entry(f"usr/bin/{name}", b'#!/bin/sh\necho "$@" >>/asked\n', mode=0o755)
