@@ -1,12 +1,15 @@
 """Importing, listing and removing images."""
 
 import gzip
+import lzma
 import os
 import random
 import stat
 import subprocess
 import tarfile
 import time
+import zlib
+from pathlib import Path
 
 import pytest
 from harness import wait_until
@@ -253,6 +256,21 @@ def test_a_flipped_bit_in_compressed_data_is_refused(images, compressor):
     data = bytearray(compress(pack(entry("noise", NOISE)), compressor))
     data[150_000] ^= 1
     assert "damaged" in refused(images, bytes(data))
+
+
+def test_an_xz_dictionary_past_the_memory_limit_is_refused(images):
+    def with_dictionary(code):
+        data = bytearray(lzma.compress(pack(entry("a")), preset=0))
+        data[16] = code  # in the first block's header, which ends in its checksum
+        data[20:24] = zlib.crc32(data[12:20]).to_bytes(4, "little")
+        return bytes(data)
+
+    four_gib, half_a_gib = with_dictionary(40), with_dictionary(34)
+    if b"__asan_report" in Path(images.program).read_bytes():  # it has no such limit
+        load(images, four_gib)
+    else:
+        assert "smaller dictionary" in refused(images, four_gib)
+    load(images, half_a_gib)
 
 
 def test_other_files_are_named_for_what_they_are(images):

@@ -1,6 +1,7 @@
 /* hutch-net: carries one sandbox's traffic. It runs outside the sandbox, as the caller, in the
  * host's network namespace. It reads the host's settings, then gives up its capabilities and every
  * call that opens a file, and only then looks at what the sandbox sent. */
+#include "base/own_limits.h"
 #include "netns/companion.h"
 #include "netns/helper/net.h"
 #include "netns/lockdown.h"
@@ -14,7 +15,6 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/param.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -62,21 +62,6 @@ static int map_plan(void)
     return 0;
 }
 
-static int set_limit(int resource, rlim_t most)
-{
-    struct rlimit limit;
-    if (getrlimit(resource, &limit) < 0)
-        return -1;
-    limit.rlim_cur = limit.rlim_max = MIN(most, limit.rlim_max);
-    return setrlimit(resource, &limit);
-}
-
-static bool is_sanitized(void)
-{
-    extern void __asan_init(void) __attribute__((weak));
-    return __asan_init != NULL;
-}
-
 /* This process is outside the sandbox's limits, so it has its own. */
 static int limit_self(struct error *error)
 {
@@ -86,9 +71,7 @@ static int limit_self(struct error *error)
     mallopt(M_TRIM_THRESHOLD, 16 * MIB);
     mallopt(M_ARENA_MAX, 1);
     write_line_file(AT_FDCWD, "/proc/self/oom_score_adj", "1000");
-    /* AddressSanitizer reserves terabytes. */
-    if (set_limit(RLIMIT_NOFILE, MAX_SOCKETS) < 0 ||
-        (!is_sanitized() && set_limit(RLIMIT_DATA, MAX_MEMORY) < 0))
+    if (lower_own_limit(RLIMIT_NOFILE, MAX_SOCKETS) < 0 || limit_own_memory(MAX_MEMORY) < 0)
         return fail_errno(error, "cannot set its own limits");
     return 0;
 }

@@ -36,6 +36,18 @@ static int note_damage(struct tarball *tarball, const char *problem)
     return -1;
 }
 
+static int note_stream_failure(struct tarball *tarball)
+{
+    if (tarball->failed || archive_errno(tarball->stream) != ENOMEM)
+        return note_damage(tarball, archive_error_string(tarball->stream));
+    error_set(&tarball->cause, "too_large", 0,
+              "decompressing it needs more memory than there is, or over %s; compress it with a "
+              "smaller dictionary",
+              format_size(UNPACKER_MAX_MEMORY).text);
+    tarball->failed = true;
+    return -1;
+}
+
 static int fail_reading(struct tarball *tarball, const char *problem, struct error *error)
 {
     note_damage(tarball, problem);
@@ -76,7 +88,7 @@ static la_ssize_t read_decompressed(struct archive *reader, void *owner, const v
     if (tarball->at_end)
         return read_padding(tarball, data);
     if (status != ARCHIVE_OK)
-        return note_damage(tarball, archive_error_string(tarball->stream));
+        return note_stream_failure(tarball);
     if (tarball->header_limit && tarball->bytes > tarball->header_limit) {
         error_set(&tarball->cause, "too_large", 0, "an entry's header is over %s long",
                   format_size(MAX_HEADER_BYTES).text);
@@ -111,8 +123,10 @@ static int start_readers(struct tarball *tarball, struct error *error)
     tarball->is_empty = status == ARCHIVE_EOF && !tarball->failed;
     if (tarball->is_empty && !tarball->job->diff_id)
         return fail(error, "it is empty");
-    if (status != ARCHIVE_OK && !tarball->is_empty)
-        return fail_reading(tarball, archive_error_string(tarball->stream), error);
+    if (status != ARCHIVE_OK && !tarball->is_empty) {
+        note_stream_failure(tarball);
+        return fail_reading(tarball, NULL, error);
+    }
     if (archive_read_open(tarball->tar, tarball, NULL, read_decompressed, NULL) == ARCHIVE_OK)
         return 0;
     return tarball->failed ? fail_reading(tarball, NULL, error) : fail(error, NOT_A_TARBALL);

@@ -1,6 +1,7 @@
 /* Starts and locks down the process that parses a tarball. It is root of the store's id map, with
  * only the capabilities and system calls that deal with files. Its root is an empty folder, and all
  * that it can reach is its input, the tree that it writes, and the layers below, read-only. */
+#include "base/own_limits.h"
 #include "rootfs/image/unpack.h"
 
 #include <errno.h>
@@ -99,7 +100,8 @@ static int lock_down(const struct id_map *ids, pid_t parent, const int *kept, si
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
         if (fd != kept[count - 2])
             close(fd);
-    if (close_other_fds(kept, count) < 0 || keep_file_capabilities() < 0 || keep_file_calls() < 0)
+    if (limit_own_memory(UNPACKER_MAX_MEMORY) < 0 || close_other_fds(kept, count) < 0 ||
+        keep_file_capabilities() < 0 || keep_file_calls() < 0)
         return fail_errno(error, "cannot lock the unpacker down");
     return 0;
 }

@@ -7,6 +7,9 @@
 #define TOO_MANY_BYTES "it unpacks to more than %s; if that is expected, raise --max-size"
 #define TOO_MANY_FILES "it holds more than %ju files; if that is expected, raise --max-files"
 
+/* An xz stream says how much memory it gets, and may say 4 GiB. */
+#define UNPACKER_MAX_MEMORY (1024 * MIB)
+
 struct unpack_job {
     int input;
     const char *blob_digest; /* of the input as it is; NULL if that needs no check */
