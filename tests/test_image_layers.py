@@ -217,6 +217,13 @@ def test_limits_count_all_layers_together(images):
     load(images, data, "test", "--max-size", "7m")
 
 
+def test_the_size_limit_counts_what_is_not_content_in_all_layers(images):
+    layers = [pack(entry(name)) + bytes(2 << 20) for name in "abc"]
+    data = archive(Image(*layers).files())
+    assert "--max-size" in refused(images, data, "--max-size", "5m")
+    load(images, data, "test", "--max-size", "7m")
+
+
 def test_skopeo_and_hutch_read_each_others_archives(each_images):
     config = {"Env": ["A=b"], "Cmd": ["/bin/sh"], "User": "7", "Labels": {"k": "v"}}
     odd = ["caf\u00e9", os.fsdecode(b"latin\xe9"), "n" * 255]

@@ -227,7 +227,7 @@ static int check_progress(const struct assembly *assembly, struct error *error)
         if (step->stage == UNPACKING)
             tally_add(&sum, &step->unpacker.report->tally);
     }
-    if (sum.bytes > assembly->limits->bytes)
+    if (sum.bytes > assembly->limits->bytes || sum.decompressed > assembly->limits->bytes)
         return fail_as(error, "too_large", TOO_MANY_BYTES,
                        format_size(assembly->limits->bytes).text);
     if (sum.files > assembly->limits->files)

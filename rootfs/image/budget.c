@@ -56,6 +56,7 @@ void tally_add(struct tally *sum, const struct tally *more)
 {
     sum->files += more->files;
     sum->bytes += more->bytes;
+    sum->decompressed += more->decompressed;
     sum->squashed += more->squashed;
     sum->devices += more->devices;
     sum->lost_attributes += more->lost_attributes;

@@ -18,6 +18,7 @@
 
 struct tarball {
     const struct unpack_job *job;
+    struct tally *tally;
     struct input *input;
     struct sha256_ctx hash;
     struct archive *stream, *tar;
@@ -96,6 +97,7 @@ static la_ssize_t read_decompressed(struct archive *reader, void *owner, const v
         return -1;
     }
     tarball->bytes += size;
+    tarball->tally->decompressed += size;
     sha256_update(&tarball->hash, size, *data);
     if (tarball->bytes <= tarball->job->limits.bytes)
         return (la_ssize_t)size;
@@ -132,10 +134,11 @@ static int start_readers(struct tarball *tarball, struct error *error)
     return tarball->failed ? fail_reading(tarball, NULL, error) : fail(error, NOT_A_TARBALL);
 }
 
-struct tarball *tarball_open(const struct unpack_job *job, struct error *error)
+struct tarball *tarball_open(const struct unpack_job *job, struct tally *tally, struct error *error)
 {
     struct tarball *tarball = xcalloc(1, sizeof(*tarball));
     tarball->job = job;
+    tarball->tally = tally;
     sha256_init(&tarball->hash);
     tarball->input = input_open(job->input, job->blob_digest);
     tarball->stream = archive_read_new();

@@ -41,7 +41,8 @@ ssize_t input_read(struct input *input, const void **data, struct error *error);
 
 /* ---- tarball.c ---- */
 
-struct tarball *tarball_open(const struct unpack_job *job, struct error *error);
+struct tarball *tarball_open(const struct unpack_job *job, struct tally *tally,
+                             struct error *error);
 /* Returns 1, or 0 once the whole input has been read and found sound. */
 int tarball_next(struct tarball *tarball, struct archive_entry **entry, struct error *error);
 /* The next piece of the entry's content. Returns 1, or 0 after the last. */

@@ -148,7 +148,7 @@ static void hand_to_caller(int folder, int depth)
 static int unpack_and_check(struct unpacking *unpacking, struct error *error)
 {
     const struct unpack_job *job = unpacking->job;
-    unpacking->tarball = tarball_open(job, error);
+    unpacking->tarball = tarball_open(job, unpacking->tally, error);
     if (!unpacking->tarball)
         return -1;
     int result = unpack_all(unpacking, error);

@@ -24,6 +24,7 @@ struct unpack_job {
 /* Written by the unpacker as it goes, in memory that its parent shares. */
 struct tally {
     uint64_t files, bytes;
+    uint64_t decompressed; /* also headers, padding and all else that is not written */
     uint64_t squashed, devices, lost_attributes;
     struct digest digest; /* of the decompressed tarball */
     bool holds_images;    /* it is an OCI layout, or comes from `docker save` */
