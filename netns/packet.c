@@ -107,6 +107,13 @@ bool packet_is_for_gateway(const struct packet *packet)
     return IN6_ARE_ADDR_EQUAL(&packet->destination, &link_of(packet)->gateway);
 }
 
+bool packet_is_for_neighbour(const struct packet *packet)
+{
+    const struct link_addresses *link = link_of(packet);
+    return IN6_ARE_ADDR_EQUAL(&packet->source, &link->sandbox) && !packet_is_for_gateway(packet) &&
+           subnet_contains(&link->subnet, &packet->destination);
+}
+
 bool packet_is_outbound(const struct packet *packet)
 {
     const struct link_addresses *link = link_of(packet);

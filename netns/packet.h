@@ -24,6 +24,8 @@ bool packet_parse(const uint8_t *data, size_t size, struct packet *packet);
 /* Whether it is from the sandbox's own address, to one that libslirp does not treat specially. */
 bool packet_is_outbound(const struct packet *packet);
 bool packet_is_for_gateway(const struct packet *packet);
+/* Whether it is from the sandbox's own address, to the link's block but not to the gateway. */
+bool packet_is_for_neighbour(const struct packet *packet);
 /* The ends and the acknowledgement that an answer to it has. */
 struct packet packet_reversed(const struct packet *packet);
 

@@ -213,6 +213,14 @@ print(udp.recv(99).decode())
     assert nat.call("stats")["network"]["bytes_out"] == len("plain") + 28
 
 
+def test_the_links_other_addresses_are_refused_at_once(online):
+    box = start(online, *NAT, *GATEWAY)
+    for address in ("10.0.2.3", "fd68:7574:6368::7"):
+        assert REFUSED in fetch(box, url(address, HOST_PORTS[0]))
+        event = refusal(box, authority(address, HOST_PORTS[0]))
+        assert "only an allow-list's proxy" in event["detail"] and event["rule"] is None
+
+
 def test_root_inside_cannot_change_the_link(nat):
     assert "not permitted" in nat.run("ip route add 10.9.8.7 dev lo")["output"]
     assert "not permitted" in nat.run("ip link set nat0 down")["output"]

@@ -112,16 +112,38 @@ static bool admits(const struct packet *packet)
     return !reason;
 }
 
+static void refuse(const struct packet *packet, const uint8_t *data, size_t size)
+{
+    uint8_t refusal[SMALL_PACKET_SIZE];
+    write_to_link(refusal, packet_write_refusal(packet, data, size, refusal));
+}
+
+/* No rule can open these: libslirp would take them for the host's loopback. */
+static void refuse_neighbour(const struct packet *packet, const uint8_t *data, size_t size)
+{
+    if (packet->protocol == IPPROTO_TCP && !(packet->flags & TH_SYN))
+        return;
+    report_refusal(
+        protocol_name(packet), address_format(&packet->destination).text, packet->destination_port,
+        NULL, "in the block of the sandbox's own link, where only an allow-list's proxy leads");
+    refuse(packet, data, size);
+}
+
 static void filter_frame(uint8_t *frame, size_t size)
 {
     const uint8_t *data = frame + ETH_HLEN;
     struct packet packet;
-    if (!packet_parse(data, size, &packet) || !packet_is_outbound(&packet))
+    if (!packet_parse(data, size, &packet))
+        return;
+    if (packet_is_for_neighbour(&packet)) {
+        refuse_neighbour(&packet, data, size);
+        return;
+    }
+    if (!packet_is_outbound(&packet))
         return;
     plan->counters.bytes_out += size;
     if (!admits(&packet)) {
-        uint8_t refusal[SMALL_PACKET_SIZE];
-        write_to_link(refusal, packet_write_refusal(&packet, data, size, refusal));
+        refuse(&packet, data, size);
         return;
     }
     if (packet.protocol == IPPROTO_TCP)
