@@ -69,12 +69,12 @@ static int empty_cache(const struct store *store, struct error *error)
 }
 
 /* Pulled images, the least recently used first, each as "TIME NAME" so that they sort. One whose
- * top layer is part of an image that stays would free nothing, and is left out. */
+ * top layer is part of a sandbox or of an image that stays would free nothing, and is left out. */
 static int list_candidates(const struct store *store, struct strings *lines, struct error *error)
 {
     AUTO_STRINGS struct strings names = {0};
     AUTO_STRINGS struct strings staying = {0};
-    if (images_list(store, &names, error) < 0)
+    if (images_list(store, &names, error) < 0 || sandboxes_list_layers(store, &staying, error) < 0)
         return -1;
     for (size_t i = 0; i < names.count; i++) {
         AUTO_JSON cJSON *record = image_read_record(store, names.items[i], error);

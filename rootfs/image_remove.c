@@ -28,6 +28,17 @@ static int read_sandbox_layers(const struct store *store, const char *name, stru
     return read_layers(store, path, layers, error);
 }
 
+int sandboxes_list_layers(const struct store *store, struct strings *layers, struct error *error)
+{
+    AUTO_STRINGS struct strings names = {0};
+    if (store_list(store, STORE_SANDBOXES, &names, error) < 0)
+        return -1;
+    for (size_t i = 0; i < names.count; i++)
+        if (read_sandbox_layers(store, names.items[i], layers, error) < 0)
+            return -1;
+    return 0;
+}
+
 static int compare_names(const void *name, const void *item)
 {
     return strcmp(name, *(char *const *)item);

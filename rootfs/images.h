@@ -99,6 +99,8 @@ char *image_closest_names(const struct store *store, const char *name);
 
 /* ---- image_remove.c ---- */
 
+/* Adds the layers of every sandbox. */
+int sandboxes_list_layers(const struct store *store, struct strings *layers, struct error *error);
 /* Ends the work, and frees the layers of an image that it replaced or failed to make. Returns
  * `result`. */
 int work_finish(const struct store *store, struct work *work, int result);

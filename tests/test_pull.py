@@ -407,6 +407,14 @@ def test_a_write_that_fails_leaves_the_old_image(puller, registry, content):
     puller("image", "pull", name)
 
 
+def test_prune_keeps_a_sandboxs_image_when_another_has_its_layers(puller, registry):
+    image = runnable()
+    used, twin = (registry.publish(image, tag) for tag in ["used", "twin"])
+    puller.start("--image", used)
+    puller("image", "pull", twin)
+    assert puller.json("image", "prune", "--max-size", "0")["removed"] == []
+
+
 def test_prune_evicts_the_least_recently_used_pulled_images(puller, registry):
     def prune(*options):
         return [
