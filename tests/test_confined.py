@@ -161,7 +161,10 @@ def test_a_socket_that_is_a_volume_can_be_reached(user):
         assert python(box, ask) == "b'hi'\n"
 
 
-def test_multiprocessing_has_a_private_dev_shm(box):
+def test_multiprocessing_has_a_private_dev_shm(user):
+    # The path of the tests' store leaves no room for the forkserver's socket.
+    short = user.folder()
+    box = user.start(*CONFINED, *in_place(short), "-e", f"TMPDIR={short}")
     name = f"hutch-test-{os.getpid()}"
     source = f"""
         import multiprocessing, os

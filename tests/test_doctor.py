@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import tempfile
 
 import pytest
 from container_kit import USER, Container, container  # noqa: F401
@@ -262,10 +263,13 @@ def test_setup_says_what_a_profile_for_a_writable_path_grants(fresh, root):
     assert "AppArmor" not in dry_run(root, "--user", "hutch-single").stdout
     shown = dry_run(root, "--user", "hutch-single", prepare=RESTRICT).stdout
     assert f'"{root.program.parent.parent}/{{bin/hutch,libexec/hutch/*}}"' in shown
-    assert "without root" not in shown
+    assert "/tmp can be changed without root" in shown
 
-    prefix = fresh.folder()
-    (prefix / "bin").mkdir()
-    copy = shutil.copy(root.program, prefix / "bin")
-    shown = dry_run(root, "--user", "hutch-single", prepare=RESTRICT, program=copy).stdout
-    assert f"{prefix} can be changed without root" in shown
+    with tempfile.TemporaryDirectory(dir="/run") as prefix:
+        os.mkdir(f"{prefix}/bin")
+        copy = shutil.copy(root.program, f"{prefix}/bin")
+        options = {"prepare": RESTRICT, "program": copy}
+        assert "without root" not in dry_run(root, "--user", "hutch-single", **options).stdout
+        os.chown(prefix, fresh.uid, -1)
+        shown = dry_run(root, "--user", "hutch-single", **options).stdout
+        assert f"{prefix} can be changed without root" in shown
