@@ -130,7 +130,7 @@ int lockdown_enter(const struct lockdown *lockdown, const struct identity *ident
     return 0;
 }
 
-static bool has_capability(cap_value_t capability)
+bool has_capability(int capability)
 {
     cap_t own = cap_get_proc();
     cap_flag_value_t value = CAP_CLEAR;

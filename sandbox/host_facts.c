@@ -1,4 +1,5 @@
 /* Reads what explains a failed step, and foretells the steps behind it. Runs as the caller. */
+#include "policies/policies.h"
 #include "sandbox/host.h"
 
 #include <fcntl.h>
@@ -42,15 +43,6 @@ static enum outer find_outer(void)
     if (access("/run/.containerenv", F_OK) == 0)
         return OUTER_PODMAN;
     return access("/.dockerenv", F_OK) == 0 ? OUTER_DOCKER : OUTER_NONE;
-}
-
-static bool has_capability(cap_value_t capability)
-{
-    cap_t own = cap_get_proc();
-    cap_flag_value_t value = CAP_CLEAR;
-    cap_get_flag(own, capability, CAP_EFFECTIVE, &value);
-    cap_free(own);
-    return value == CAP_SET;
 }
 
 /* The kernel keeps these folders empty for other filesystems, so a mount there hides nothing. */

@@ -4,7 +4,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
 #include <malloc.h>
 #include <poll.h>
 #include <signal.h>
@@ -14,44 +13,6 @@
 #include <unistd.h>
 
 #define STOP_POLL_INTERVAL 0.005
-
-struct launch default_launch(const struct supervisor *supervisor)
-{
-    return (struct launch){.env = &supervisor->env,
-                           .directory = supervisor->directory,
-                           .user = supervisor->spec.user,
-                           .fds = {-1, -1, -1},
-                           .terminal = -1};
-}
-
-static void put_all(struct strings *env, const struct strings *assignments)
-{
-    for (size_t i = 0; i < assignments->count; i++)
-        env_put(env, assignments->items[i]);
-}
-
-/* The image's variables win over the defaults, the sandbox's own over those, the user's over all.
- */
-static void make_environment(struct supervisor *supervisor)
-{
-    struct strings *env = &supervisor->env;
-    AUTO_STRINGS struct strings later = {0};
-    strings_add(env, "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin");
-    strings_add(env, "LANG=C.UTF-8");
-    json_strings(json_get(supervisor->record.json, "config"), "Env", &later);
-    if (supervisor->spec.level == LEVEL_CONFINED)
-        confined_add_environment(supervisor, env);
-    else
-        strings_take(&later, xasprintf("HOSTNAME=%s", supervisor->hostname));
-    /* A volume's owner inside need not be the command's user, and git would refuse to work in it.
-     * Its check protects users from each other, which is not at stake in a sandbox. */
-    if (supervisor->spec.mounts.volume_count > 0)
-        strings_add(env, "GIT_CONFIG_PARAMETERS='safe.directory=*'");
-    network_add_environment(supervisor, &later);
-    put_all(env, &later);
-    put_all(env, &supervisor->spec.env);
-    mounts_add_environment(&supervisor->spec.mounts, env);
-}
 
 static void on_limit(void *owner, const char *limit, const char *detail)
 {
@@ -101,30 +62,12 @@ static void tune_process(void)
     raise_file_limit(true);
 }
 
-/* The image's user and directory stand in for options that were not given. */
-static int read_spec(struct supervisor *supervisor, struct error *error)
-{
-    const struct record *record = &supervisor->record;
-    struct spec *spec = &supervisor->spec;
-    if (spec_parse(json_get(record->json, "options"), spec, error) < 0 ||
-        spec_take_defaults(spec, json_get(record->json, "config"), error) < 0)
-        return -1;
-    supervisor->hostname = xstrndup(spec->hostname ? spec->hostname : record->name, HOST_NAME_MAX);
-    if (spec->workdir)
-        supervisor->directory = xstrdup(spec->workdir);
-    else
-        supervisor->directory =
-            spec->level == LEVEL_CONFINED ? confined_home(supervisor) : xstrdup("/");
-    make_environment(supervisor);
-    return 0;
-}
-
 static int bring_up(struct supervisor *supervisor, struct error *error)
 {
     struct record *record = &supervisor->record;
     AUTO_JSON cJSON *shells = cJSON_DetachItemFromObjectCaseSensitive(record->json, "shells");
     if (record_finish_restore(supervisor->store, record, error) < 0 ||
-        read_spec(supervisor, error) < 0 || network_prepare(supervisor, error) < 0 ||
+        supervisor_read_spec(supervisor, error) < 0 || network_prepare(supervisor, error) < 0 ||
         ports_prepare(supervisor, error) < 0 || create_resources(supervisor, error) < 0 ||
         start_sandbox(supervisor, error) < 0 || membership_start(supervisor, error) < 0 ||
         ports_start(supervisor, error) < 0)

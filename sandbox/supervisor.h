@@ -83,6 +83,11 @@ void supervisor_stop(struct supervisor *supervisor, const char *reason, double g
  * sandbox stops. */
 int supervisor_restart(struct supervisor *supervisor, struct error *error);
 void supervisor_on_init_lost(void *owner);
+
+/* ---- defaults.c ---- */
+
+/* Fills in the spec, host name, directory and environment from the record. */
+int supervisor_read_spec(struct supervisor *supervisor, struct error *error);
 /* The user, directory and environment that commands have unless told otherwise. */
 struct launch default_launch(const struct supervisor *supervisor);
 

@@ -67,7 +67,7 @@ def test_a_shell_lends_its_directory_and_exports(box):
 def test_a_timeout_kills_all_that_the_process_started(box):
     box.call("exec", argv=["sleep", "555"], background=True)
     script = "echo part; setsid -f sleep 777; trap '' TERM; sleep 777"
-    reply = box.call("exec", argv=["sh", "-c", script], timeout=0.3)
+    reply = box.call("exec", argv=["sh", "-c", script], timeout=1.5)
     assert (reply["state"], reply["exit_code"], reply["stdout"]) == ("timed_out", 124, "part\n")
     assert box.call("exec", argv=["pgrep", "-a", "sleep"])["stdout"].split()[1:] == ["sleep", "555"]
 
@@ -80,8 +80,10 @@ def test_a_child_that_stays_neither_holds_the_reply_nor_dies_of_it(box):
 
 
 def test_background_output_and_exit_go_to_the_log(box):
-    reply = box.call("exec", argv=["sh", "-c", "sleep 0.2; echo out; exit 2"], background=True)
+    script = "until [ -e /go ]; do sleep 0.02; done; echo out; exit 2"
+    reply = box.call("exec", argv=["sh", "-c", script], background=True)
     assert (reply["state"], reply["exit_code"]) == ("running", None)
+    box.call("file.write", path="/go", content="")
     wait_until(lambda: box.call("logs")["events"][-1]["event"] == "exit")
     output, ending = box.call("logs", tail=2)["events"]
     assert (output["stdout"], ending["exit_code"]) == ("out\n", 2)
@@ -150,11 +152,10 @@ LEAVE_LOCKED = (
     + """
 print('early', flush=True)
 time.sleep(0.3)
+fd = os.open('/dev/stdout', os.O_WRONLY)
+os.closerange(0, 3)  # first, since this would wait for the lock too
 if os.fork() == 0:
-    fd = os.open('/dev/stdout', os.O_WRONLY)
-    os.closerange(0, 3)
     lock(fd)
-os.closerange(0, 3)
 time.sleep(0.3)
 """
 )
@@ -186,7 +187,7 @@ def test_a_plain_reader_of_a_locked_pipe_hangs():
 
 @pytest.mark.parametrize("script", [LOCK_STDOUT, LOCK_STDIN], ids=["stdout", "stdin"])
 def test_a_command_that_locks_its_pipe_times_out(box, script):
-    request = box.send("exec", argv=["python3", "-c", script], stdin="x" * 1000000, timeout=1.5)
+    request = box.send("exec", argv=["python3", "-c", script], stdin="x" * 1000000, timeout=3)
     time.sleep(0.7)
     assert box.call("exec", argv=["echo", "served"])["stdout"] == "served\n"
     reply = box.result(request)

@@ -40,11 +40,12 @@ def test_named_shells_have_their_own_state_and_run_side_by_side(box):
 
 
 def test_a_busy_shell_refuses_a_second_command(box):
-    reply = box.run("sleep 0.3; echo first", timeout=0.05)
+    reply = box.run("until [ -e /go ]; do sleep 0.02; done; echo first", timeout=0.05)
     assert (reply["state"], reply["exit_code"], reply["expired"]) == ("running", None, "timeout")
     with pytest.raises(RpcError) as refusal:
         box.run("echo second")
     assert refusal.value.kind == "busy"
+    box.call("file.write", path="/go", content="")
     assert box.call("shell.wait")["output"] == "first\n"
 
 
@@ -93,7 +94,7 @@ def test_a_killing_timeout_ends_the_command_and_spares_earlier_jobs(each_hutch, 
     box = each_hutch.start()
     box.out("kept=yes; sleep 555 & (sleep 0.2; sleep 556 &) & setsid -f sleep 557")
     reply = box.run(
-        f"echo part; {stubborn}; echo no", timeout=0.5, on_timeout="kill", until_done=True
+        f"echo part; {stubborn}; echo no", timeout=1, on_timeout="kill", until_done=True
     )
     assert (reply["state"], reply["exit_code"]) == ("timed_out", 124)
     assert "part\n" in reply["output"]
@@ -101,13 +102,14 @@ def test_a_killing_timeout_ends_the_command_and_spares_earlier_jobs(each_hutch, 
     assert "shell_restarted" not in reply
     left = commands(box)
     assert not [c for c in left if "777" in c]
-    assert {"sleep 555", "sleep 556", "sleep 557"} <= set(left)
+    wait_until(lambda: {"sleep 555", "sleep 556", "sleep 557"} <= set(commands(box)))
     assert box.out("echo $kept").endswith("yes\n")
 
 
 def test_a_killing_timeout_replaces_a_shell_that_will_not_stop(box):
     box.out("cd /tmp; export KEPT=1")
-    reply = box.run("trap '' INT; while :; do :; done", timeout=0.1, on_timeout="kill")
+    box.out("trap '' INT")
+    reply = box.run("while :; do :; done", timeout=0.1, on_timeout="kill")
     assert (reply["state"], reply["shell_restarted"]) == ("timed_out", True)
     assert box.out("echo $PWD $KEPT") == "/tmp 1\n"
 
@@ -339,7 +341,7 @@ def test_without_bash_the_shell_says_so_and_exec_works(box):
 
 
 def test_a_later_wait_does_not_put_off_a_killing_timeout(box):
-    assert box.run("read", timeout=0.5, on_timeout="kill")["state"] == "waiting_input"
+    assert box.run("read", timeout=2, on_timeout="kill")["state"] == "waiting_input"
     reply = box.call("shell.wait", timeout=600, on_timeout="kill", until_done=True)
     assert reply["state"] == "timed_out"
 
