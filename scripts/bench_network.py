@@ -135,9 +135,11 @@ def bench_nat(hutch: str, rounds: int) -> None:
         "nat, new connections, 1 at once": (connections(1), ".0f", "a second"),
         "nat, new connections, 16 at once": (connections(16), ".0f", "a second"),
     }
-    runners: list[Runner] = [under_hutch, under_slirp4netns, under_pasta]
+    runners: list[Runner] = [under_hutch, under_slirp4netns]
     for what, (measure, form, unit) in measures.items():
-        ours, slirp, pasta = medians([(measure, run) for run in runners], rounds)
+        ours, slirp = medians([(measure, run) for run in runners], 2 * rounds - 1)
+        # Apart, so that each of the two that are compared always follows the other.
+        [pasta] = medians([(measure, under_pasta)], 3)
         figures = f"{ours:{form}} {unit}, slirp4netns {slirp:{form}}, pasta {pasta:{form}}"
         report(what, figures, ours / slirp, 0.9)
 
