@@ -71,12 +71,13 @@ int print_inspection(const char *name, struct error *error)
     AUTO_TARGET struct target target = {0};
     if (target_open(&target, name, error) < 0 || target_try_connect(&target, error) < 0)
         return -1;
-    AUTO_JSON cJSON *json = target.is_connected
-                                ? connection_call(&target.connection, "inspect", NULL, error)
-                                : record_describe(&target.record);
-    if (!json)
+    AUTO_JSON cJSON *json =
+        target.is_connected ? connection_call(&target.connection, "inspect", NULL, error) : NULL;
+    /* One that ends while it is asked is described like any that has stopped. */
+    if (!json && strcmp(error->kind, "stopped") != 0)
         return -1;
-    if (!target.is_connected) {
+    if (!json) {
+        json = record_describe(&target.record);
         cJSON_AddNullToObject(json, "socket");
         cJSON_AddNullToObject(json, "supervisor_pid");
         cJSON_AddObjectToObject(json, "enforced");
