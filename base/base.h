@@ -214,6 +214,13 @@ int proc_kill_group(int proc, const struct proc_entry *entry);
  * can be outrun only by processes that may still change their group. */
 void proc_kill_descendants(int proc);
 
+/* Differs after each start of the machine. */
+struct boot {
+    char id[40];
+};
+
+int read_boot(struct boot *boot, struct error *error);
+
 /* ---- loop.c: the process's one event loop ---- */
 
 /* A callback may remove or free any watch or timer, its own too. Both start zeroed. */

@@ -221,3 +221,12 @@ void proc_kill_descendants(int proc)
             continue;
     }
 }
+
+int read_boot(struct boot *boot, struct error *error)
+{
+    static const char path[] = "/proc/sys/kernel/random/boot_id";
+    if (read_line_file(AT_FDCWD, path, boot->id, sizeof(boot->id)) <= 0)
+        return fail_errno(error, "cannot read %s", path);
+    boot->id[strcspn(boot->id, "\n")] = '\0';
+    return 0;
+}

@@ -115,7 +115,7 @@ int parse_arguments(const struct command *command, char **words, struct argument
     *arguments =
         (struct arguments){.flags = cJSON_CreateObject(), .sandbox_flags = cJSON_CreateObject()};
     struct parser parser = {command, arguments, words};
-    for (bool flags_ended = false; *parser.next;) {
+    for (bool flags_ended = command->parses_itself; *parser.next;) {
         const char *word = *parser.next++;
         int result = 0;
         if (flags_ended || word[0] != '-' || word[1] == '\0') {
@@ -133,7 +133,7 @@ int parse_arguments(const struct command *command, char **words, struct argument
             return -1;
     }
     size_t count = arguments->words.count;
-    if (count < command->min_words || count > command->max_words)
+    if (!command->parses_itself && (count < command->min_words || count > command->max_words))
         return fail(error, "too %s arguments: %s takes %s",
                     count < command->min_words ? "few" : "many", command->name, command->usage);
     return 0;

@@ -54,7 +54,8 @@ static int run_fork(const struct arguments *arguments, struct error *error)
         options.count = 0;
     AUTO_TARGET struct target target = {0};
     cJSON *result = NULL;
-    if (target_open(&target, arguments->words.items[0], error) == 0)
+    if (owner_parse(json_string(flags, "owner", NULL), &options.owner, error) == 0 &&
+        target_open(&target, arguments->words.items[0], error) == 0)
         result = sandbox_fork(&target.store, &target.record, &options, error);
     return conclude(arguments, result, error);
 }
@@ -119,6 +120,7 @@ static const struct flag fork_flags[] = {
     {"name", 0, FLAG_VALUE, "NEW", "the child's name; several are NEW-1, NEW-2 and so on"},
     {"count", 'n', FLAG_VALUE, "NUMBER", "how many children (default: 1)"},
     {"share-volumes", 0, FLAG_SWITCH, NULL, "let children write to the parent's rw volumes"},
+    {"owner", 0, FLAG_VALUE, "PID", "remove the children when that process ends"},
     JSON_FLAG,
     REPLY_FLAG,
     {0},

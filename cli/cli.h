@@ -19,6 +19,7 @@ struct command {
     const char *examples;     /* lines, each ended by a newline */
     const struct flag *flags; /* ended by a zeroed one; may be NULL */
     bool takes_sandbox_flags;
+    bool parses_itself; /* gets every word as it was typed, --help too */
     size_t min_words, max_words;
     /* From this word on (1 is the first), the rest is a command and holds no flags; 0 for never. */
     size_t command_from;
@@ -35,7 +36,13 @@ struct command {
 extern const struct command command_run, command_start, command_exec, command_sh, command_ls,
     command_inspect, command_stats, command_logs, command_cp, command_diff, command_port,
     command_pause, command_resume, command_stop, command_rm, command_snapshot, command_restore,
-    command_fork, command_image, command_policy, command_doctor, command_setup, subcommand_build;
+    command_fork, command_image, command_policy, command_doctor, command_setup, command_serve,
+    command_mcp, command_openhands, subcommand_build;
+
+/* ---- main.c ---- */
+
+/* Like error_report, but under --json-errors as a line of JSON. */
+int report_failure(const struct error *error);
 
 /* ---- arguments.c and help.c ---- */
 

@@ -292,7 +292,7 @@ static int run_rm(const struct arguments *arguments, struct error *error)
     int status = 0;
     for (size_t i = 0; i < arguments->words.count; i++)
         if (image_remove(&store, arguments->words.items[i], error) < 0)
-            status = error_report(error);
+            status = report_failure(error);
     store_close(&store);
     return status;
 }

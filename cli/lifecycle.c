@@ -17,7 +17,7 @@ static int for_each_target(action *act, const struct arguments *arguments, struc
         AUTO_TARGET struct target target = {0};
         if (target_open(&target, arguments->words.items[i], error) < 0 ||
             target_try_connect(&target, error) < 0 || act(&target, arguments, error) < 0)
-            status = error_report(error);
+            status = report_failure(error);
     }
     return status;
 }

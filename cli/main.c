@@ -8,12 +8,19 @@
 #include <unistd.h>
 
 static const struct command *const commands[] = {
-    &command_run,     &command_start,   &command_exec,  &command_sh,
-    &command_ls,      &command_inspect, &command_stats, &command_logs,
-    &command_cp,      &command_diff,    &command_port,  &command_pause,
-    &command_resume,  &command_stop,    &command_rm,    &command_snapshot,
-    &command_restore, &command_fork,    &command_image, &command_policy,
-    &command_doctor,  &command_setup,   NULL,
+    &command_run,       &command_start,
+    &command_exec,      &command_sh,
+    &command_ls,        &command_inspect,
+    &command_stats,     &command_logs,
+    &command_cp,        &command_diff,
+    &command_port,      &command_pause,
+    &command_resume,    &command_stop,
+    &command_rm,        &command_snapshot,
+    &command_restore,   &command_fork,
+    &command_image,     &command_policy,
+    &command_doctor,    &command_setup,
+    &command_serve,     &command_mcp,
+    &command_openhands, NULL,
 };
 
 static const struct command hutch = {
@@ -22,7 +29,8 @@ static const struct command hutch = {
     .summary = "A Linux sandbox for coding agents and CI: no Docker, no daemon, no root",
     .details =
         "State lives in $HUTCH_HOME, by default ~/.local/share/hutch. The exit status is the\n"
-        "command's; 124 is a timeout, and 125 is hutch's own error.",
+        "command's; 124 is a timeout, and 125 is hutch's own error. Before COMMAND, --json-errors\n"
+        "prints that error as a line of JSON, with its kind and message.",
     .examples = "hutch run -- python3 -c 'print(6 * 7)'\n"
                 "hutch run --net nat -v .:/work -w /work\n"
                 "hutch start --name box --memory 1g\n"
@@ -30,6 +38,21 @@ static const struct command hutch = {
                 "hutch rm -f box\n",
     .subcommands = commands,
 };
+
+static bool errors_are_json;
+
+int report_failure(const struct error *error)
+{
+    if (!errors_are_json)
+        return error_report(error);
+    AUTO_JSON cJSON *json = cJSON_CreateObject();
+    AUTO_BUFFER struct buffer line = {0};
+    cJSON_AddStringToObject(json, "kind", error->kind);
+    json_add_text(json, "message", error->text);
+    json_append_line(&line, json);
+    write_all(STDERR_FILENO, line.data, line.size);
+    return EXIT_HUTCH_ERROR;
+}
 
 static bool asks_for_help(const char *word)
 {
@@ -86,8 +109,10 @@ int main(int argc, char **argv)
         return puts("hutch " HUTCH_VERSION) < 0 ? EXIT_HUTCH_ERROR : 0;
 
     struct error error = {0};
-    int status = run_command(&hutch, hutch.name, argv + (argc > 0), false, &error);
+    errors_are_json = argc > 1 && strcmp(argv[1], "--json-errors") == 0;
+    char **words = argv + (argc > 0) + errors_are_json;
+    int status = run_command(&hutch, hutch.name, words, false, &error);
     if (status >= 0 && (fflush(stdout) != 0 || ferror(stdout)))
         status = fail_errno(&error, "cannot write the output");
-    return status < 0 ? error_report(&error) : status;
+    return status < 0 ? report_failure(&error) : status;
 }

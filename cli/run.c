@@ -49,6 +49,9 @@ static int create(const struct arguments *arguments, const cJSON *merged, bool k
     if (spec_parse(options, &creation->spec, error) < 0)
         return -1;
     strings_add_all(&creation->argv, &arguments->words);
+    pid_t owner;
+    if (owner_parse(json_string(arguments->flags, "owner", NULL), &owner, error) < 0)
+        return -1;
     enum purpose purpose = FOR_ONE_COMMAND;
     if (keep)
         purpose = json_bool(arguments->flags, "service", false) ? FOR_SERVICE : FOR_STAYING;
@@ -57,7 +60,7 @@ static int create(const struct arguments *arguments, const cJSON *merged, bool k
     if (store_open(&creation->store, error) < 0)
         return -1;
     creation->has_store = true;
-    if (record_create(&creation->store, &creation->spec, purpose, &creation->argv,
+    if (record_create(&creation->store, &creation->spec, purpose, owner, &creation->argv,
                       &creation->record, error) < 0) {
         records_sweep(&creation->store);
         return -1;
@@ -78,13 +81,38 @@ static int try_start(const struct arguments *arguments, const cJSON *options, bo
     return creation->supervisor ? 0 : -1;
 }
 
+/* The file keeps values such as secrets off the command line, which any user can read. */
+static cJSON *gather_options(const struct arguments *arguments, struct error *error)
+{
+    const char *path = json_string(arguments->flags, "options", NULL);
+    if (!path)
+        return options_merge(arguments->sandbox_flags, error);
+    if (arguments->sandbox_flags->child) {
+        error_set(error, "invalid_params", 0, "--options takes the place of flags; move %s into it",
+                  arguments->sandbox_flags->child->string);
+        return NULL;
+    }
+    AUTO_BUFFER struct buffer text = {.limit = 4 * MIB};
+    if ((strcmp(path, "-") == 0 ? buffer_read_all(&text, STDIN_FILENO)
+                                : read_file(AT_FDCWD, path, &text)) < 0) {
+        error_set_errno(error, "cannot read the options from %s", path);
+        return NULL;
+    }
+    size_t mark = starts_with(buffer_text(&text), "\xEF\xBB\xBF") ? 3 : 0;
+    AUTO_JSON cJSON *flags = json_parse(buffer_text(&text) + mark, text.size - mark, NULL, error);
+    return flags ? options_merge(flags, error) : NULL;
+}
+
 /* Most hosts allow the full level, so they are not asked first. */
 static int start_at_best_level(const struct arguments *arguments, bool keep,
                                struct creation *creation, struct error *error)
 {
-    AUTO_JSON cJSON *options = options_merge(arguments->sandbox_flags, error);
-    if (!options)
+    AUTO_JSON cJSON *options = gather_options(arguments, error);
+    if (!options) {
+        if (strcmp(error->kind, "failed") == 0)
+            snprintf(error->kind, sizeof(error->kind), "invalid_params");
         return -1;
+    }
     if (try_start(arguments, options, keep, creation, error) < 0) {
         if (!creation->spec.options || !level_fall_back(options, error))
             return -1;
@@ -223,6 +251,8 @@ const struct command command_run = {
 
 static const struct flag start_flags[] = {
     {"service", 0, FLAG_SWITCH, NULL, "with no COMMAND, run the image's"},
+    {"owner", 0, FLAG_VALUE, "PID", "remove the sandbox when that process ends"},
+    {"options", 0, FLAG_VALUE, "FILE", "read the options below as JSON; - is standard input"},
     {"json", 0, FLAG_SWITCH, NULL, "print what `hutch inspect` would, in place of the name"},
     {0},
 };

@@ -12,20 +12,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#define BOOT_ID "/proc/sys/kernel/random/boot_id"
-
-struct boot {
-    char id[40];
-};
-
-static int read_boot(struct boot *boot, struct error *error)
-{
-    if (read_line_file(AT_FDCWD, BOOT_ID, boot->id, sizeof(boot->id)) <= 0)
-        return fail_errno(error, "cannot read " BOOT_ID);
-    boot->id[strcspn(boot->id, "\n")] = '\0';
-    return 0;
-}
-
 static bool has_layers(const struct store *store, const struct strings *layers)
 {
     for (size_t i = 0; i < layers->count; i++) {

@@ -124,7 +124,7 @@ static bool needs_flat_copies(const struct mount_plan *plan)
 {
     if (unfit_for_overlays(plan->store->fd))
         return !has_in_work_folder(plan, "work"); /* overlayfs makes that */
-    return !plan->throwaway && has_in_work_folder(plan, FLAT_MARK);
+    return has_in_work_folder(plan, FLAT_MARK);
 }
 
 int mounts_detach(struct mount_plan *plan, struct error *error)

@@ -61,6 +61,15 @@ int mount_new(int root, const char *path, const char *type, unsigned long flags,
     return 0;
 }
 
+/* The kernel refuses a layer that was mounted volatile before, in case the machine has crashed
+ * since. No throwaway sandbox is resumed in a later boot. */
+static void clear_volatile_mark(int folder, const char *upper)
+{
+    AUTO_FREE char *path = xasprintf(WORK_FOLDER "/work/incompat/volatile/dirty", upper);
+    for (int level = 0; level < 3 && unlinkat(folder, path, level ? AT_REMOVEDIR : 0) == 0; level++)
+        *strrchr(path, '/') = '\0';
+}
+
 int mount_overlay(int target, const int *lowers, size_t lower_count, int folder, const char *upper,
                   bool throwaway, struct error *error)
 {
@@ -70,8 +79,10 @@ int mount_overlay(int target, const int *lowers, size_t lower_count, int folder,
     buffer_printf(&options, "userxattr,upperdir=%d/%s,workdir=%d/" WORK_FOLDER, folder, upper,
                   folder, upper);
     /* Without this, unmounting syncs the whole filesystem that the store is on. */
-    if (throwaway)
+    if (throwaway) {
+        clear_volatile_mark(folder, upper);
         buffer_append_text(&options, ",volatile");
+    }
     for (size_t i = 0; i < lower_count; i++)
         buffer_printf(&options, "%s%d", i == 0 ? ",lowerdir=" : ":", lowers[i]);
     if (options.overflowed)

@@ -49,6 +49,7 @@ struct fork_options {
     const char *name; /* may be NULL; several children get "-1" and so on after it */
     uint64_t count;
     bool share_volumes;
+    pid_t owner; /* or 0 */
 };
 
 /* Starts all the children, or none. */

@@ -11,7 +11,7 @@
 
 struct daemon {
     struct supervisor *supervisor;
-    struct watch signals;
+    struct watch signals, owner;
     int report; /* to the parent: one struct error, with no text if all went well */
 };
 
@@ -47,6 +47,25 @@ static int stop_on_signals(struct daemon *daemon, struct error *error)
     if (fd < 0)
         return fail_errno(error, "cannot watch for signals");
     watch_start(&daemon->signals, fd, EPOLLIN, on_signal, daemon);
+    return 0;
+}
+
+static void on_owner_ended(void *owner, uint32_t events)
+{
+    (void)events;
+    struct daemon *daemon = owner;
+    watch_close(&daemon->owner);
+    daemon->supervisor->keep = false;
+    supervisor_stop(daemon->supervisor, "owner_ended", 0);
+}
+
+static int end_with_owner(struct daemon *daemon, struct error *error)
+{
+    int pidfd;
+    if (owner_open(&daemon->supervisor->record, &pidfd, error) < 0)
+        return -1;
+    if (pidfd >= 0)
+        watch_start(&daemon->owner, pidfd, EPOLLIN, on_owner_ended, daemon);
     return 0;
 }
 
@@ -89,19 +108,19 @@ static int await_recorded_command(struct supervisor *supervisor, struct error *e
     return error->text[0] ? -1 : 0;
 }
 
-static int run_daemon(const struct store *store, struct record *record, int owner, int report)
+static int run_daemon(const struct store *store, struct record *record, int waker, int report)
 {
     struct daemon daemon = {.report = report};
     struct error error = {0};
-    int kept[] = {store->fd, record->folder, owner, report};
+    int kept[] = {store->fd, record->folder, waker, report};
     if (setsid() < 0 || chdir("/") < 0 || close_other_fds(kept, COUNT(kept)) < 0)
         error_set_errno(&error, "cannot detach the supervisor");
     else
-        daemon.supervisor = supervisor_start(store, record, owner >= 0, &error);
+        daemon.supervisor = supervisor_start(store, record, waker >= 0, &error);
 
     if (daemon.supervisor &&
-        (stop_on_signals(&daemon, &error) < 0 ||
-         (owner < 0 && await_recorded_command(daemon.supervisor, &error) < 0))) {
+        (stop_on_signals(&daemon, &error) < 0 || end_with_owner(&daemon, &error) < 0 ||
+         (waker < 0 && await_recorded_command(daemon.supervisor, &error) < 0))) {
         supervisor_abort(daemon.supervisor);
         daemon.supervisor = NULL;
     }
@@ -109,14 +128,14 @@ static int run_daemon(const struct store *store, struct record *record, int owne
         tell_parent(&daemon, &error);
         return EXIT_HUTCH_ERROR;
     }
-    if (owner >= 0)
-        server_add_client(daemon.supervisor, owner)->owns_sandbox = true;
+    if (waker >= 0)
+        server_add_client(daemon.supervisor, waker)->owns_sandbox = true;
     tell_parent(&daemon, &(struct error){0});
     malloc_trim(0);
     return supervisor_serve(daemon.supervisor, &error);
 }
 
-int sandbox_start_detached(const struct store *store, struct record *record, int owner,
+int sandbox_start_detached(const struct store *store, struct record *record, int waker,
                            struct error *error)
 {
     int ends[2];
@@ -125,7 +144,7 @@ int sandbox_start_detached(const struct store *store, struct record *record, int
     AUTO_CLOSE int report = ends[0];
     pid_t pid = fork();
     if (pid == 0)
-        exit(run_daemon(store, record, owner, ends[1]));
+        exit(run_daemon(store, record, waker, ends[1]));
     close_fd(&ends[1]);
     record_close(record);
     if (pid < 0)

@@ -65,7 +65,7 @@ static char *name_of_child(const struct fork_options *options, uint64_t index)
 }
 
 static int start_child(const struct capture *capture, const cJSON *options, const char *name,
-                       bool is_last, struct strings *started, struct error *error)
+                       pid_t owner, bool is_last, struct strings *started, struct error *error)
 {
     const struct store *store = capture->store;
     __attribute__((cleanup(record_close))) struct record child = {0};
@@ -73,7 +73,8 @@ static int start_child(const struct capture *capture, const cJSON *options, cons
         return -1;
     image_to_record(&capture->image, child.json);
     cJSON_AddStringToObject(child.json, "parent", capture->record->name);
-    if (capture_hand_on(capture, &child, is_last, error) < 0 || record_save(&child, error) < 0) {
+    if (owner_note(&child, owner, error) < 0 ||
+        capture_hand_on(capture, &child, is_last, error) < 0 || record_save(&child, error) < 0) {
         record_remove(store, &child, &(struct error){0});
         return -1;
     }
@@ -129,8 +130,8 @@ cJSON *sandbox_fork(const struct store *store, const struct record *record,
     AUTO_JSON cJSON *child_options = options_of_children(&capture, options->share_volumes, &notes);
     for (uint64_t i = 0; i < options->count; i++) {
         AUTO_FREE char *name = name_of_child(options, i);
-        if (start_child(&capture, child_options, name, i + 1 == options->count, &started, error) <
-            0) {
+        if (start_child(&capture, child_options, name, options->owner, i + 1 == options->count,
+                        &started, error) < 0) {
             for (size_t j = 0; j < started.count; j++)
                 remove_child(store, started.items[j]);
             return NULL;

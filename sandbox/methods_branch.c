@@ -42,6 +42,8 @@ static int handle_fork(struct request *request, struct error *error)
     strings_take(&argv, xasprintf("--count=%.0f", json_number(params, "count", 1)));
     if (json_get(params, "name"))
         strings_take(&argv, xasprintf("--name=%s", json_string(params, "name", "")));
+    if (json_get(params, "owner"))
+        strings_take(&argv, xasprintf("--owner=%.0f", json_number(params, "owner", 0)));
     if (json_bool(params, "share_volumes", false))
         strings_add(&argv, "--share-volumes");
     strings_add(&argv, request_record(request)->name);
@@ -86,8 +88,11 @@ static int handle_restore(struct request *request, struct error *error)
 }
 
 static const struct param image_params[] = {{"image", PARAM_TEXT, true}, {0}};
-static const struct param fork_params[] = {
-    {"name", PARAM_TEXT}, {"count", PARAM_COUNT}, {"share_volumes", PARAM_BOOL}, {0}};
+static const struct param fork_params[] = {{"name", PARAM_TEXT},
+                                           {"count", PARAM_COUNT},
+                                           {"share_volumes", PARAM_BOOL},
+                                           {"owner", PARAM_COUNT},
+                                           {0}};
 
 const struct method branch_methods[] = {
     {"snapshot", image_params, handle_snapshot, true},

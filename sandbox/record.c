@@ -147,11 +147,16 @@ static int claim_folder(const struct store *store, const char *name, struct reco
     }
 }
 
+bool record_is_durable(const struct record *record)
+{
+    return json_bool(record->json, "keep", true) && !has(record, SANDBOX_OWNER);
+}
+
 int record_save(struct record *record, struct error *error)
 {
     if (!record->is_unsaved)
         return 0;
-    bool durable = json_bool(record->json, "keep", true);
+    bool durable = record_is_durable(record);
     int result = json_write_file(record->folder, SANDBOX_RECORD, record->json, durable, error);
     record->is_unsaved = false;
     close_fd(&record->images_hold);
@@ -177,7 +182,7 @@ int record_begin(const struct store *store, const char *name, const cJSON *optio
 }
 
 int record_create(const struct store *store, const struct spec *spec, enum purpose purpose,
-                  struct strings *command, struct record *record, struct error *error)
+                  pid_t owner, struct strings *command, struct record *record, struct error *error)
 {
     bool keep = purpose != FOR_ONE_COMMAND;
     if (level_check(spec, error) < 0 ||
@@ -186,7 +191,7 @@ int record_create(const struct store *store, const struct spec *spec, enum purpo
     AUTO_IMAGE struct image image = {0};
     record->images_hold =
         image_obtain(store, spec->image, spec->pull, host_check_full, &image, error);
-    if (record->images_hold >= 0 &&
+    if (record->images_hold >= 0 && owner_note(record, owner, error) == 0 &&
         spec_command(spec, image.config, purpose, command, error) == 0) {
         image_to_record(&image, record->json);
         cJSON_ReplaceItemInObject(record->json, "command", json_from_strings(command));
@@ -285,22 +290,26 @@ cJSON *record_describe(const struct record *record)
     return json;
 }
 
+static bool may_be_left_over(const struct record *record)
+{
+    return !has(record, SANDBOX_STOPPED) || owner_has_ended(record);
+}
+
 static void sweep_one(const struct store *store, const char *name)
 {
     struct record record;
     struct error error;
     if (open_folder(store, name, &record) < 0)
         return;
-    if (!has(&record, SANDBOX_STOPPED) && record_lock(&record, 0, &error) == 0 &&
-        !has(&record, SANDBOX_STOPPED)) {
+    if (may_be_left_over(&record) && record_lock(&record, 0, &error) == 0 &&
+        may_be_left_over(&record)) {
         record.json = json_read_file(record.folder, SANDBOX_RECORD, &error);
         /* A record that cannot be read may be of a sandbox that someone wants: it stays. But only
-         * one that was never synced, which is a run's, can come out of a power cut with no bytes.
-         */
+         * one that was never synced can come out of a power cut with no bytes. */
         struct stat file;
         bool is_empty = fstatat(record.folder, SANDBOX_RECORD, &file, 0) < 0 ? errno == ENOENT
                                                                              : file.st_size == 0;
-        int result = is_empty || !json_bool(record.json, "keep", true)
+        int result = is_empty || !json_bool(record.json, "keep", true) || owner_has_ended(&record)
                          ? record_remove(store, &record, &error)
                          : record_mark_stopped(&record, "supervisor_died", &error);
         if (result < 0)

@@ -12,6 +12,7 @@
 /* Each exists while the sandbox is in that state. */
 #define SANDBOX_PAUSED "paused"
 #define SANDBOX_STOPPED "stopped"
+#define SANDBOX_OWNER "owner"
 
 struct record {
     char *name;
@@ -32,9 +33,12 @@ void record_close(struct record *record);
 int record_begin(const struct store *store, const char *name, const cJSON *options, bool keep,
                  struct record *record, struct error *error);
 /* The same with the spec's image, which is pulled or bootstrapped if need be. `command` is
- * completed as by spec_command. For one command, the record is left for record_save. */
+ * completed as by spec_command. For one command, the record is left for record_save. `owner` is
+ * for owner_note. */
 int record_create(const struct store *store, const struct spec *spec, enum purpose purpose,
-                  struct strings *command, struct record *record, struct error *error);
+                  pid_t owner, struct strings *command, struct record *record, struct error *error);
+/* False for a sandbox that cannot outlast this boot, so that nothing of it need be synced. */
+bool record_is_durable(const struct record *record);
 /* Writes the record if that is still to do, and lets go of the images. */
 int record_save(struct record *record, struct error *error);
 /* Whoever holds the lock owns the folder: the supervisor, for all its life. Fails with kind "busy"
@@ -61,6 +65,16 @@ int records_list(const struct store *store, struct strings *names, struct error 
 void records_sweep(const struct store *store);
 /* Clears what record_discard left. */
 void records_sweep_spent(const struct store *store);
+
+/* ---- owner.c: a process with whose end a sandbox is removed ---- */
+
+/* No text gives 0, which stands for no owner. */
+int owner_parse(const char *text, pid_t *owner, struct error *error);
+/* For a record that is not saved yet. */
+int owner_note(const struct record *record, pid_t owner, struct error *error);
+/* `*pidfd` is -1 if the sandbox has no owner. One that has ended is an error with ESRCH. */
+int owner_open(const struct record *record, int *pidfd, struct error *error);
+bool owner_has_ended(const struct record *record);
 
 /* ---- snapshot.c ---- */
 
@@ -121,9 +135,9 @@ void supervisor_abort(struct supervisor *supervisor);
 /* ---- daemon.c ---- */
 
 /* Starts a supervisor in the background for a locked record, and returns once it serves. The lock
- * goes with it. `owner` is -1, or a socket that becomes a client: then the record's command is not
+ * goes with it. `waker` is -1, or a socket that becomes a client: then the record's command is not
  * started, no other client is served, and the sandbox stops when that one leaves. */
-int sandbox_start_detached(const struct store *store, struct record *record, int owner,
+int sandbox_start_detached(const struct store *store, struct record *record, int waker,
                            struct error *error);
 
 /* ---- connection.c: a client of the protocol ---- */

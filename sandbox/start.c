@@ -209,7 +209,7 @@ int start_sandbox(struct supervisor *supervisor, struct error *error)
         .layers = &layers,
         .hostname = supervisor->hostname,
         .workdir = supervisor->spec.workdir,
-        .throwaway = !supervisor->keep,
+        .throwaway = !record_is_durable(&supervisor->record),
     };
     network_plan_mounts(supervisor, &plan);
     return mounts_detach(&plan, error) < 0 ? -1 : start_and_connect(supervisor, &plan, error);
