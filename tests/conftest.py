@@ -154,6 +154,17 @@ def box(hutch):
     return hutch.start()
 
 
+@pytest.fixture
+def local(caller, monkeypatch):
+    """Points the Python package, in this process, at the build and at this user's test store."""
+    own = caller("root" if os.getuid() == 0 else "single")
+    monkeypatch.setenv("HUTCH_PROGRAM", str(own.program))
+    for name, value in own.env.items():
+        if name.startswith("HUTCH_"):
+            monkeypatch.setenv(name, value)
+    return own
+
+
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_makereport():
     report = (yield).get_result()
