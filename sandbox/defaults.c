@@ -57,5 +57,5 @@ int supervisor_read_spec(struct supervisor *supervisor, struct error *error)
         supervisor->directory =
             spec->level == LEVEL_CONFINED ? confined_home(supervisor) : xstrdup("/");
     make_environment(supervisor);
-    return 0;
+    return spec_add_gpus(spec, &supervisor->env, error);
 }

@@ -44,8 +44,8 @@ static int check_confined(const struct spec *spec, struct error *error)
         return fail(error, "have a host name of its own (--hostname)");
     if (mounts->tmpfs_count > 0 || mounts->shm_size != DEFAULT_SHM_SIZE)
         return fail(error, "mount a tmpfs (--tmpfs, --shm-size)");
-    if (mounts->device_count > 0)
-        return fail(error, "be given a device (--device)");
+    if (mounts->device_count > 0 || spec_has_gpus(spec))
+        return fail(error, "be given a device (--device, --gpus)");
     if (spec->network.mode == NET_NAT || spec->network.mode == NET_PRIVATE)
         return fail(error, "have a network of its own, but only --allow-host or --net host");
     if (spec->network.ports.count > 0)

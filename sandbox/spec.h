@@ -35,6 +35,12 @@ enum level {
     LEVEL_CONFINED,
 };
 
+struct gpus {
+    bool all;
+    uint64_t count;  /* the first so many */
+    uint64_t chosen; /* a bit for each /dev/nvidiaN */
+};
+
 /* Strings are NULL when not given, but for image and policy. */
 struct spec {
     cJSON *options; /* what it was parsed from */
@@ -52,6 +58,7 @@ struct spec {
     struct network_spec network;
     struct limits limits;
     struct mounts_spec mounts;
+    struct gpus gpus;
     struct lockdown_spec lockdown;
 };
 
@@ -67,6 +74,12 @@ enum level options_level(const cJSON *options);
 int spec_parse(const cJSON *options, struct spec *spec, struct error *error);
 /* Takes a zeroed spec too. */
 void spec_free(struct spec *spec);
+
+/* ---- spec_gpus.c ---- */
+
+bool spec_has_gpus(const struct spec *spec);
+/* For a start: adds this host's devices and driver to the mounts, and their folders to `env`. */
+int spec_add_gpus(struct spec *spec, struct strings *env, struct error *error);
 
 /* ---- spec_image.c: what an image's config adds ---- */
 

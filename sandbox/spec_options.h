@@ -112,6 +112,10 @@ void network_override(cJSON *options, const char *mode);
 int network_spec_check(const struct network_spec *network, struct error *error);
 void network_spec_free(struct network_spec *network);
 
+/* ---- spec_gpus.c ---- */
+
+int apply_gpus(struct spec *spec, const char *text, struct error *error);
+
 /* ---- spec_ports.c ---- */
 
 int apply_publish(struct spec *spec, const char *text, struct error *error);
