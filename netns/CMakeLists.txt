@@ -1,4 +1,5 @@
-add_library(netns STATIC address.c create.c http.c link.c packet.c reach.c route.c rules.c upstream.c)
+add_library(netns STATIC
+  address.c create.c http.c link.c packet.c reach.c route.c rules.c segments.c upstream.c)
 target_link_libraries(netns PUBLIC base PkgConfig::MNL)
 
 # Apart, so that the static init can link it.

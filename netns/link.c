@@ -99,6 +99,13 @@ static int add_default_route(int control, int index, const struct link_addresses
                             .rtm_type = RTN_UNICAST};
     mnl_attr_put_u32(header, RTA_OIF, (uint32_t)index);
     route_put_address(header, RTA_GATEWAY, &link->gateway);
+    /* The link ends at hutch-net, and the host's own connection finds the real path's pace. An
+     * algorithm that paces, such as BBR, would only leave it idle. Reno is in every kernel. */
+    struct nlattr *metrics = mnl_attr_nest_start(header, RTA_METRICS);
+    mnl_attr_put_strz(header, RTAX_CC_ALGO, "reno");
+    /* One segment fills the window, so a delayed acknowledgement would hold up the next. */
+    mnl_attr_put_u32(header, RTAX_QUICKACK, 1);
+    mnl_attr_nest_end(header, metrics);
     return route_request(control, header);
 }
 

@@ -13,6 +13,7 @@
 #define BOOTP_PORT 67
 #define TFTP_PORT 69
 #define QUOTED_SIZE 64
+#define BEYOND_ANY_WINDOW (1U << 30)
 
 /* Each returns the size of the header, or 0. */
 
@@ -56,6 +57,7 @@ static bool parse_tcp(const uint8_t *data, size_t size, struct packet *packet)
     packet->source_port = ntohs(header.source);
     packet->destination_port = ntohs(header.dest);
     packet->flags = header.th_flags;
+    packet->window = ntohs(header.window);
     packet->has_data = size > header_size;
     packet->acknowledged = ntohl(header.ack_seq);
     packet->next_sequence =
@@ -128,6 +130,13 @@ bool packet_is_outbound(const struct packet *packet)
            !subnet_contains(&link->subnet, &packet->destination);
 }
 
+bool packet_is_same_connection(const struct packet *one, const struct packet *other)
+{
+    return one->source_port == other->source_port &&
+           one->destination_port == other->destination_port &&
+           IN6_ARE_ADDR_EQUAL(&one->destination, &other->destination);
+}
+
 struct packet packet_reversed(const struct packet *packet)
 {
     return (struct packet){.source = packet->destination,
@@ -140,8 +149,7 @@ struct packet packet_reversed(const struct packet *packet)
 
 /* ---- Writing ---- */
 
-/* `size` is even. */
-static uint32_t sum_words(const void *data, size_t size)
+uint32_t checksum_of_words(const void *data, size_t size)
 {
     const uint8_t *bytes = data;
     uint32_t sum = 0;
@@ -150,7 +158,7 @@ static uint32_t sum_words(const void *data, size_t size)
     return sum;
 }
 
-static void put_checksum(uint8_t *at, uint32_t sum)
+void checksum_put(uint8_t *at, uint32_t sum)
 {
     while (sum >> 16)
         sum = (sum & 0xffff) + (sum >> 16);
@@ -158,15 +166,20 @@ static void put_checksum(uint8_t *at, uint32_t sum)
     at[1] = (uint8_t)~sum;
 }
 
+uint32_t checksum_of_pseudo_header(const struct packet *packet, size_t size)
+{
+    /* ::ffff:0:0 adds nothing to such a sum, so it is right for both families. */
+    return checksum_of_words(&packet->source, sizeof(packet->source)) +
+           checksum_of_words(&packet->destination, sizeof(packet->destination)) + packet->protocol +
+           (uint32_t)size;
+}
+
 /* Takes the addresses and the protocol from `packet`. */
 static size_t write_packet(const struct packet *packet, const void *payload, size_t size,
                            uint8_t *out)
 {
     size_t header_size;
-    /* ::ffff:0:0 adds nothing to such a sum, so it is right for both families. */
-    uint32_t pseudo_header = sum_words(&packet->source, sizeof(packet->source)) +
-                             sum_words(&packet->destination, sizeof(packet->destination)) +
-                             packet->protocol + (uint32_t)size;
+    uint32_t pseudo_header = checksum_of_pseudo_header(packet, size);
     if (is_ipv4(&packet->source)) {
         struct iphdr header = {.version = 4,
                                .ihl = sizeof(header) / 4,
@@ -177,7 +190,7 @@ static size_t write_packet(const struct packet *packet, const void *payload, siz
                                .daddr = packet->destination.s6_addr32[3]};
         header_size = sizeof(header);
         memcpy(out, &header, header_size);
-        put_checksum(out + offsetof(struct iphdr, check), sum_words(out, header_size));
+        checksum_put(out + offsetof(struct iphdr, check), checksum_of_words(out, header_size));
     } else {
         struct ip6_hdr header = {.ip6_src = packet->source, .ip6_dst = packet->destination};
         header.ip6_vfc = 6 << 4;
@@ -190,20 +203,33 @@ static size_t write_packet(const struct packet *packet, const void *payload, siz
     memcpy(out + header_size, payload, size);
     size_t checksum_at = packet->protocol == IPPROTO_TCP ? offsetof(struct tcphdr, check)
                                                          : offsetof(struct icmphdr, checksum);
-    put_checksum(out + header_size + checksum_at,
-                 sum_words(payload, size) + (packet->protocol == IPPROTO_ICMP ? 0 : pseudo_header));
+    checksum_put(out + header_size + checksum_at,
+                 checksum_of_words(payload, size) +
+                     (packet->protocol == IPPROTO_ICMP ? 0 : pseudo_header));
     return header_size + size;
 }
 
-size_t packet_write_reset(const struct packet *packet, uint8_t out[SMALL_PACKET_SIZE])
+static size_t write_flags(const struct packet *packet, uint8_t flags, uint8_t *out)
 {
     struct tcphdr header = {.th_sport = htons(packet->source_port),
                             .th_dport = htons(packet->destination_port),
                             .th_seq = htonl(packet->next_sequence),
                             .th_ack = htonl(packet->acknowledged),
                             .th_off = sizeof(header) / 4,
-                            .th_flags = TH_RST | TH_ACK};
+                            .th_flags = flags};
     return write_packet(packet, &header, sizeof(header), out);
+}
+
+size_t packet_write_reset(const struct packet *packet, uint8_t out[SMALL_PACKET_SIZE])
+{
+    return write_flags(packet, TH_RST | TH_ACK, out);
+}
+
+size_t packet_write_probe(const struct packet *packet, uint8_t out[SMALL_PACKET_SIZE])
+{
+    struct packet probe = *packet;
+    probe.next_sequence += BEYOND_ANY_WINDOW;
+    return write_flags(&probe, TH_ACK, out);
 }
 
 size_t packet_write_refusal(const struct packet *packet, const uint8_t *data, size_t size,

@@ -24,20 +24,13 @@ static struct packet finished[SLOTS];
 static size_t finished_count;
 static bool is_sending[UINT16_MAX + 1]; /* by the sandbox's port */
 
-static bool is_same_connection(const struct packet *one, const struct packet *other)
-{
-    return one->source_port == other->source_port &&
-           one->destination_port == other->destination_port &&
-           IN6_ARE_ADDR_EQUAL(&one->destination, &other->destination);
-}
-
 void closing_note_inbound(const struct packet *packet)
 {
     if (packet->flags & TH_RST)
         is_sending[packet->destination_port] = false;
     struct closing *closing = &by_port[packet->destination_port % SLOTS];
     struct packet answer = packet_reversed(packet);
-    if (closing->stage == BOTH_CLOSED && is_same_connection(&closing->last, &answer) &&
+    if (closing->stage == BOTH_CLOSED && packet_is_same_connection(&closing->last, &answer) &&
         packet->acknowledged == closing->last.next_sequence) {
         if (finished_count < SLOTS)
             finished[finished_count++] = closing->last;
@@ -56,11 +49,11 @@ void closing_note_outbound(const struct packet *packet)
 
     /* A reset that is still due must not hit the next connection on the same ports. */
     for (size_t i = 0; (packet->flags & TH_SYN) && i < finished_count; i++)
-        if (is_same_connection(&finished[i], packet))
+        if (packet_is_same_connection(&finished[i], packet))
             finished[i] = finished[--finished_count];
 
     struct closing *closing = &by_port[packet->source_port % SLOTS];
-    if (closing->stage == OPEN || !is_same_connection(&closing->last, packet))
+    if (closing->stage == OPEN || !packet_is_same_connection(&closing->last, packet))
         return;
     if (packet->flags & TH_SYN)
         closing->stage = OPEN;

@@ -4,12 +4,15 @@
  * The link carries bare IP, so a sandbox has no say in ARP or neighbour discovery. The Ethernet
  * header that libslirp expects is added and removed here. */
 #include "netns/helper/net.h"
+#include "netns/segments.h"
 
 #include <errno.h>
 #include <libslirp.h>
 #include <netinet/if_ether.h>
 #include <poll.h>
 #include <string.h>
+#include <sys/param.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 /* libslirp's own sockets get a turn after this many packets. */
@@ -27,7 +30,7 @@ static Slirp *slirp;
 static int link_fd;
 static struct pollfd polled[MAX_SOCKETS];
 static size_t polled_count;
-static bool has_unwritten_data;
+static bool has_unwritten_data, is_probing;
 
 /* libslirp does not say when it got no socket, but errno does: until it has told the sandbox, for
  * TCP, and until it returns, for UDP. */
@@ -46,6 +49,18 @@ static void write_to_link(const uint8_t *data, size_t size)
         plan->counters.bytes_in += size;
 }
 
+/* libslirp's frame is not ours to change, so the headers are a copy. */
+static void write_segment_to_link(const struct packet *packet, const uint8_t *data, size_t size)
+{
+    uint8_t headers[SEGMENT_HEADERS_SIZE];
+    size_t copied = MIN(size, sizeof(headers));
+    memcpy(headers, data, copied);
+    segment_limit_window(&(struct segment){*packet, headers, copied});
+    struct iovec parts[] = {{headers, copied}, {(void *)(data + copied), size - copied}};
+    if (writev(link_fd, parts, COUNT(parts)) > 0)
+        plan->counters.bytes_in += size;
+}
+
 static ssize_t on_slirp_frame(const void *frame, size_t size, void *opaque)
 {
     (void)opaque;
@@ -54,9 +69,16 @@ static ssize_t on_slirp_frame(const void *frame, size_t size, void *opaque)
     struct packet packet;
     if (size <= ETH_HLEN || memcmp(frame, sandbox_mac, ETH_ALEN) != 0)
         return (ssize_t)size;
-    if (packet_parse(data, size - ETH_HLEN, &packet) && packet.protocol == IPPROTO_TCP)
+    if (packet_parse(data, size - ETH_HLEN, &packet) && packet.protocol == IPPROTO_TCP) {
+        /* The sandbox did not ask, and would take a repeated answer for a sign of loss. */
+        if (is_probing && stalls_sender(&packet) && packet.flags == TH_ACK && !packet.has_data)
+            return (ssize_t)size;
         closing_note_inbound(&packet);
-    write_to_link(data, size - ETH_HLEN);
+        stalls_note_inbound(&packet);
+        write_segment_to_link(&packet, data, size - ETH_HLEN);
+    } else {
+        write_to_link(data, size - ETH_HLEN);
+    }
     return (ssize_t)size;
 }
 
@@ -129,42 +151,72 @@ static void refuse_neighbour(const struct packet *packet, const uint8_t *data, s
     refuse(packet, data, size);
 }
 
-static void filter_frame(uint8_t *frame, size_t size)
+/* Parses it, and returns whether libslirp may have it. */
+static bool passes_filter(struct segment *segment)
 {
-    const uint8_t *data = frame + ETH_HLEN;
-    struct packet packet;
-    if (!packet_parse(data, size, &packet))
-        return;
-    if (packet_is_for_neighbour(&packet)) {
-        refuse_neighbour(&packet, data, size);
-        return;
+    struct packet *packet = &segment->packet;
+    if (!packet_parse(segment->data, segment->size, packet))
+        return false;
+    if (packet_is_for_neighbour(packet)) {
+        refuse_neighbour(packet, segment->data, segment->size);
+        return false;
     }
-    if (!packet_is_outbound(&packet))
-        return;
-    plan->counters.bytes_out += size;
-    if (!admits(&packet)) {
-        refuse(&packet, data, size);
-        return;
+    if (!packet_is_outbound(packet))
+        return false;
+    plan->counters.bytes_out += segment->size;
+    if (!admits(packet)) {
+        refuse(packet, segment->data, segment->size);
+        return false;
     }
-    if (packet.protocol == IPPROTO_TCP)
-        closing_note_outbound(&packet);
-    give_to_slirp(frame, ether_type_of(&packet), size);
+    return true;
+}
+
+/* Hands it to libslirp, if it is not empty, and leaves it empty. */
+static void pass_on(struct segment *segment)
+{
+    if (segment->size == 0)
+        return;
+    if (segment->packet.protocol == IPPROTO_TCP) {
+        closing_note_outbound(&segment->packet);
+        stalls_note_outbound(&segment->packet);
+    }
+    give_to_slirp(segment->data - ETH_HLEN, ether_type_of(&segment->packet), segment->size);
     notice_cap();
+    segment->size = 0;
 }
 
 /* Returns whether there was anything. */
 static bool read_link(void)
 {
-    static uint8_t frame[ETH_HLEN + LINK_MTU];
-    for (int i = 0; i < PACKETS_PER_TURN; i++) {
-        ssize_t size = read(link_fd, frame + ETH_HLEN, LINK_MTU);
+    static uint8_t frames[2][ETH_HLEN + LINK_MTU];
+    struct segment held = {.data = frames[0] + ETH_HLEN}, next = {.data = frames[1] + ETH_HLEN};
+    int count = 0;
+    while (count < PACKETS_PER_TURN) {
+        ssize_t size = read(link_fd, next.data, LINK_MTU);
         if (size < 0 && errno != EAGAIN)
             _exit(EXIT_HUTCH_ERROR);
-        if (size <= 0)
-            return i > 0;
-        filter_frame(frame, (size_t)size);
+        if (size <= 0 && held.size == 0)
+            break;
+        if (size <= 0) {
+            /* Its acknowledgement makes the sandbox's kernel send more, so look again. */
+            pass_on(&held);
+            continue;
+        }
+        count++;
+        next.size = (size_t)size;
+        if (!passes_filter(&next) || (held.size > 0 && segment_join(&held, &next)))
+            continue;
+        pass_on(&held);
+        if (segment_is_plain(&next)) {
+            uint8_t *unused = held.data;
+            held = next;
+            next.data = unused;
+        } else {
+            pass_on(&next);
+        }
     }
-    return true;
+    pass_on(&held);
+    return count > 0;
 }
 
 /* ---- libslirp's loop ---- */
@@ -238,11 +290,29 @@ static uint32_t fill_polled(int supervisor)
     return milliseconds;
 }
 
+static void probe_window(struct packet next)
+{
+    uint8_t frame[ETH_HLEN + SMALL_PACKET_SIZE];
+    is_probing = true;
+    give_to_slirp(frame, ether_type_of(&next), packet_write_probe(&next, frame + ETH_HLEN));
+    is_probing = false;
+}
+
+static bool a_server_took_data(void)
+{
+    for (size_t i = 0; has_unwritten_data && i < polled_count; i++)
+        if (polled[i].revents & POLLOUT)
+            return true;
+    return false;
+}
+
 static void take_turn(uint32_t milliseconds)
 {
     struct timespec wait = {milliseconds / 1000, (long)(milliseconds % 1000) * 1000000};
     int ready = ppoll(polled, polled_count, &wait, NULL);
     slirp_pollfds_poll(slirp, ready <= 0, get_events, NULL);
+    if (a_server_took_data())
+        stalls_visit(probe_window);
     if (polled[POLLED_LINK].revents)
         read_link();
 }

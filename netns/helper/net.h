@@ -46,6 +46,16 @@ struct packet closing_take(void);
 /* Whether the sandbox has sent data on a connection that it has not closed yet. */
 bool closing_awaits_data(void);
 
+/* ---- stalls.c ---- */
+
+/* Whether that segment's window is too small for the sandbox to go on sending. */
+bool stalls_sender(const struct packet *inbound);
+/* Each is told of every TCP segment that passes. */
+void stalls_note_inbound(const struct packet *packet);
+void stalls_note_outbound(const struct packet *packet);
+/* Calls `visit` with what the sandbox would send next, on each connection where it cannot. */
+void stalls_visit(void (*visit)(struct packet next));
+
 /* ---- resolver.c ---- */
 
 #define MAX_ADDRESSES 16
