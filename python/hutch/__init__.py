@@ -5,9 +5,9 @@ with hutch.Sandbox(memory="1g") as box:
     print(box.run("echo $PWD $((x + 1))").output)
 """
 
+import importlib
 from typing import TYPE_CHECKING
 
-from hutch import images
 from hutch.errors import (
     BusyError,
     CommandError,
@@ -42,16 +42,17 @@ from hutch.sandbox import Sandbox, list_sandboxes
 from hutch.stream import Stream
 
 if TYPE_CHECKING:
+    from hutch import images
     from hutch.aio import AsyncSandbox, AsyncStream
 else:
 
     def __getattr__(name):
-        """asyncio takes longer to import than all the rest, so it waits until it is wanted."""
-        if name not in ("AsyncSandbox", "AsyncStream"):
-            raise AttributeError(f"module 'hutch' has no attribute {name!r}")
-        from hutch import aio
-
-        return getattr(aio, name)
+        """These take longer to import than all the rest, so they wait until they are wanted."""
+        if name == "images":
+            return importlib.import_module("hutch.images")
+        if name in ("AsyncSandbox", "AsyncStream"):
+            return getattr(importlib.import_module("hutch.aio"), name)
+        raise AttributeError(f"module 'hutch' has no attribute {name!r}")
 
 
 __all__ = [
