@@ -37,7 +37,7 @@ extern const struct command command_run, command_start, command_exec, command_sh
     command_inspect, command_stats, command_logs, command_cp, command_diff, command_port,
     command_pause, command_resume, command_stop, command_rm, command_snapshot, command_restore,
     command_fork, command_image, command_policy, command_doctor, command_setup, command_serve,
-    command_mcp, command_openhands, subcommand_build;
+    command_mcp, command_openhands;
 
 /* ---- main.c ---- */
 
@@ -81,6 +81,14 @@ cJSON *await_reply(struct connection *connection, struct error *error);
 int report_ending(const cJSON *result);
 /* The "timeout" flag, added to `params` in seconds if it was given. */
 int add_timeout(const struct arguments *arguments, cJSON *params, struct error *error);
+
+/* ---- image.c, image_transfer.c and build.c ---- */
+
+extern const struct command subcommand_bootstrap, subcommand_pull, subcommand_import,
+    subcommand_export, subcommand_build;
+
+/* Leaves `bytes` as it is if --max-size was not given. */
+int read_max_size(const struct arguments *arguments, uint64_t *bytes, struct error *error);
 
 /* ---- status.c ---- */
 
