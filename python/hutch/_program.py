@@ -59,10 +59,9 @@ class Program:
         """Returns its output. What it says on the way goes to `notices` and the log, at once."""
         if any("\0" in word for word in words):
             raise InvalidArgumentError("a name, path or argument cannot hold a NUL")
-        with (
-            open(os.memfd_create("hutch-input"), "w+b") as given,
-            open(os.memfd_create("hutch-output"), "w+b") as output,
-        ):
+        import tempfile  # slow to import; and conda's Python has no os.memfd_create
+
+        with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as output:
             given.write(stdin)
             given.seek(0)
             with self._spawn(words, given.fileno(), output.fileno()) as process:
