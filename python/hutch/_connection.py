@@ -4,38 +4,22 @@ import contextlib
 import json
 import os
 import socket
-import threading
 from collections.abc import Sequence
 
 from hutch._backend import Exchange
 from hutch._cancel import cancellable
+from hutch._pipes import pipe_from
 from hutch._program import to_json
 from hutch.errors import PermissionDeniedError, StoppedError, TooLargeError, error_of
 from hutch.results import Json
 
 _MAX_LINE = 64 << 20
-_PIPE_HOLDS = 4096
 _SIGKILL = 9
 _SECONDS_TO_DIE = 10
 
 
 class UndeliveredError(StoppedError):
     """The sandbox did not get the request."""
-
-
-def _write_and_close(pipe: int, data: bytes) -> None:
-    with contextlib.suppress(BrokenPipeError), open(pipe, "wb") as file:
-        file.write(data)
-
-
-def _pipe_from(data: bytes) -> int:
-    """A sandbox can make a pipe block for good, so nobody waits for the thread that fills it."""
-    readable, writable = os.pipe()
-    if len(data) <= _PIPE_HOLDS:
-        _write_and_close(writable, data)
-    else:
-        threading.Thread(target=_write_and_close, args=(writable, data), daemon=True).start()
-    return readable
 
 
 def _way_to_kill(method: str, params: Json, request: int) -> Json | None:
@@ -84,7 +68,7 @@ class Connection:
         if len(line) > _MAX_LINE:
             raise TooLargeError("a request holds at most 64 MiB; write the data to a file")
         self._killer = _way_to_kill(method, params, self._last_id)
-        own = [] if feed is None else [_pipe_from(feed)]
+        own = [] if feed is None else [pipe_from(feed)]
         try:
             sent = socket.send_fds(self._socket, [line], [*own, *fds]) if own or fds else 0
             if sent < len(line):

@@ -3,9 +3,12 @@
 import json
 import os
 import subprocess
-from collections.abc import Mapping
+import threading
+from collections import deque
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+from hutch._pipes import pipe_from
 from hutch.errors import HutchError, InvalidArgumentError, error_of
 
 _QUOTED_LINES = 40
@@ -46,6 +49,24 @@ def _log(notice: str) -> None:
     logging.getLogger("hutch").log(logging.INFO if is_routine else logging.WARNING, "%s", notice)
 
 
+def _listen(lines: Iterable[str], said: deque[str], notices: list[str] | None) -> None:
+    for line in lines:
+        said.append(line.rstrip())
+        if line.startswith("hutch: "):
+            _log(said[-1])
+            if notices is not None:
+                notices.append(said[-1].removeprefix("hutch: "))
+
+
+def _failure(status: int, said: deque[str]) -> HutchError:
+    try:
+        report = json.loads(said[-1])
+        return error_of(report["kind"], report["message"])
+    except (IndexError, KeyError, TypeError, ValueError):
+        # A helper program, or the loader, has spoken.
+        return HutchError("\n".join(said).removeprefix("hutch: ") or f"hutch gave {status}")
+
+
 class Program:
     """The program and the store as they were when this was made."""
 
@@ -55,31 +76,30 @@ class Program:
         if home := self.env.get("HUTCH_HOME"):
             self.env["HUTCH_HOME"] = os.path.abspath(home)
 
-    def run(self, *words: str, stdin: bytes = b"", notices: list[str] | None = None) -> bytes:
+    def run(self, *words: str, stdin: bytes = b"", notices: list[str] | None = None) -> str:
         """Returns its output. What it says on the way goes to `notices` and the log, at once."""
         if any("\0" in word for word in words):
             raise InvalidArgumentError("a name, path or argument cannot hold a NUL")
-        import tempfile  # slow to import; and conda's Python has no os.memfd_create
-
-        with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as output:
-            given.write(stdin)
-            given.seek(0)
-            with self._spawn(words, given.fileno(), output.fileno()) as process:
-                said = self._listen(process, notices)
-            if process.returncode != 0:
-                raise self._failure(process.returncode, said)
-            output.seek(0)
-            return output.read()
+        said: deque[str] = deque(maxlen=_QUOTED_LINES)
+        with self._spawn(words, stdin) as process:
+            listener = threading.Thread(target=_listen, args=(process.stderr, said, notices))
+            listener.start()
+            output = process.stdout.read() if process.stdout else ""
+            listener.join()
+        if process.returncode != 0:
+            raise _failure(process.returncode, said)
+        return output
 
     def json(self, *words: str) -> Any:
         return json.loads(self.run(*words))
 
-    def _spawn(self, words: tuple[str, ...], stdin: int, stdout: int) -> "subprocess.Popen[str]":
+    def _spawn(self, words: tuple[str, ...], stdin: bytes) -> "subprocess.Popen[str]":
+        given = pipe_from(stdin)
         try:
             return subprocess.Popen(
                 [self.path, "--json-errors", *words],
-                stdin=stdin,
-                stdout=stdout,
+                stdin=given,
+                stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 env=self.env,
                 encoding="utf-8",
@@ -90,24 +110,5 @@ class Program:
                 f"cannot run {self.path}: {error.strerror}; install the package with pip, or "
                 "set HUTCH_PROGRAM to the path of hutch"
             ) from None
-
-    @staticmethod
-    def _listen(process: "subprocess.Popen[str]", notices: list[str] | None) -> list[str]:
-        """The last lines of its stderr."""
-        said: list[str] = []
-        for line in process.stderr or ():
-            said = [*said[-_QUOTED_LINES:], line.rstrip()]
-            if line.startswith("hutch: "):
-                _log(said[-1])
-                if notices is not None:
-                    notices.append(said[-1].removeprefix("hutch: "))
-        return said
-
-    @staticmethod
-    def _failure(status: int, said: list[str]) -> HutchError:
-        try:
-            report = json.loads(said[-1])
-            return error_of(report["kind"], report["message"])
-        except (IndexError, KeyError, TypeError, ValueError):
-            # A helper program, or the loader, has spoken.
-            return HutchError("\n".join(said).removeprefix("hutch: ") or f"hutch gave {status}")
+        finally:
+            os.close(given)
