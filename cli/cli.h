@@ -37,7 +37,7 @@ extern const struct command command_run, command_start, command_exec, command_sh
     command_inspect, command_stats, command_logs, command_cp, command_diff, command_port,
     command_pause, command_resume, command_stop, command_rm, command_snapshot, command_restore,
     command_fork, command_image, command_policy, command_doctor, command_setup, command_serve,
-    command_mcp, command_openhands;
+    command_mcp, command_tools, command_openhands;
 
 /* ---- main.c ---- */
 

@@ -8,19 +8,13 @@
 #include <unistd.h>
 
 static const struct command *const commands[] = {
-    &command_run,       &command_start,
-    &command_exec,      &command_sh,
-    &command_ls,        &command_inspect,
-    &command_stats,     &command_logs,
-    &command_cp,        &command_diff,
-    &command_port,      &command_pause,
-    &command_resume,    &command_stop,
-    &command_rm,        &command_snapshot,
-    &command_restore,   &command_fork,
-    &command_image,     &command_policy,
-    &command_doctor,    &command_setup,
-    &command_serve,     &command_mcp,
-    &command_openhands, NULL,
+    &command_run,     &command_start,     &command_exec,  &command_sh,
+    &command_ls,      &command_inspect,   &command_stats, &command_logs,
+    &command_cp,      &command_diff,      &command_port,  &command_pause,
+    &command_resume,  &command_stop,      &command_rm,    &command_snapshot,
+    &command_restore, &command_fork,      &command_image, &command_policy,
+    &command_doctor,  &command_setup,     &command_serve, &command_mcp,
+    &command_tools,   &command_openhands, NULL,
 };
 
 static const struct command hutch = {

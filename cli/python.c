@@ -1,4 +1,5 @@
-/* hutch serve, mcp and openhands: commands of the Python package, which this process becomes. */
+/* hutch serve, mcp, openhands and tools: commands of the Python package, which this process
+ * becomes. */
 #include "cli/cli.h"
 
 #include <errno.h>
@@ -41,6 +42,11 @@ static int run_openhands(const struct arguments *arguments, struct error *error)
     return hand_over("openhands", arguments, error);
 }
 
+static int run_tools(const struct arguments *arguments, struct error *error)
+{
+    return hand_over("tools", arguments, error);
+}
+
 const struct command command_serve = {
     .name = "serve",
     .usage = "[options]",
@@ -66,4 +72,13 @@ const struct command command_openhands = {
     .examples = "hutch openhands install\n",
     .parses_itself = true,
     .run = run_openhands,
+};
+
+const struct command command_tools = {
+    .name = "tools",
+    .usage = "install|ls|clear",
+    .summary = "Install the agent's tools ahead of time, or list or clear their cache",
+    .examples = "hutch tools install python editor\n",
+    .parses_itself = true,
+    .run = run_tools,
 };

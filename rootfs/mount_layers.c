@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -127,6 +128,14 @@ static bool needs_flat_copies(const struct mount_plan *plan)
     return has_in_work_folder(plan, FLAT_MARK);
 }
 
+/* A build writes to its cache mounts, and a tool's installer to one folder among the tools. */
+static bool is_private_to_store(const struct mount_plan *plan, const char *path)
+{
+    const char *in_store = path_within(path, plan->store->path);
+    const char *in_tools = plan->tools ? path_within(path, plan->tools) : NULL;
+    return in_store && !starts_with(in_store, STORE_BUILD_MOUNT) && !(in_tools && *in_tools);
+}
+
 int mounts_detach(struct mount_plan *plan, struct error *error)
 {
     const struct store *store = plan->store;
@@ -134,10 +143,12 @@ int mounts_detach(struct mount_plan *plan, struct error *error)
     plan->flat = needs_flat_copies(plan);
     if (plan->spec->nested && nested_plan(plan, error) < 0)
         return -1;
+    if (plan->spec->tools && (!(plan->tools = tools_find(store, error)) ||
+                              tools_check(plan->tools, store, plan->spec, error) < 0))
+        return -1;
     for (size_t i = 0; i < plan->spec->volume_count; i++) {
         const struct volume *volume = &plan->spec->volumes[i];
-        const char *in_store = path_within(volume->source, store->path);
-        if (in_store && !starts_with(in_store, STORE_BUILD_MOUNT))
+        if (is_private_to_store(plan, volume->source))
             return fail(error,
                         "the volume %s is part of hutch's store, which holds the control "
                         "sockets; keep the files elsewhere",
@@ -156,6 +167,8 @@ void mounts_release(struct mount_plan *plan)
 {
     while (plan->idmapped_count > 0)
         close_fd(&plan->idmapped[--plan->idmapped_count]);
+    free(plan->tools);
+    plan->tools = NULL;
     strings_free(&plan->pinned);
     strings_free(&plan->own_files);
     strings_free(&plan->nested_mounts);

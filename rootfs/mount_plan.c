@@ -41,6 +41,7 @@ static struct mount_plan *carry_plan(struct codec *codec, const struct mount_pla
     plan->hostname = carry_text(codec, plan->hostname);
     plan->workdir = carry_text(codec, plan->workdir);
     plan->added_hosts = carry_text(codec, plan->added_hosts);
+    plan->tools = carry_text(codec, plan->tools);
     plan->resolver = carry_text(codec, plan->resolver);
 
     struct store *store = carry(codec, plan->store, sizeof(*store));

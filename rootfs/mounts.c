@@ -48,6 +48,15 @@ static int read_host_files(struct host_files *host, struct error *error)
     return 0;
 }
 
+static int detach_tools(const struct mount_plan *plan, int *tree, struct error *error)
+{
+    if (!plan->tools)
+        return 0;
+    uint64_t attributes = MOUNT_ATTR_RDONLY | MOUNT_ATTR_NODEV | MOUNT_ATTR_NOSUID;
+    *tree = detach_tree(AT_FDCWD, plan->tools, attributes, error);
+    return *tree < 0 ? -1 : 0;
+}
+
 static int mount_root(const struct mount_plan *plan, int folder, const int *lowers, int count,
                       struct error *error)
 {
@@ -88,7 +97,9 @@ static int build(const struct mount_plan *plan,
      * before anything is mounted, so that none can contain the new root. */
     int folder = open_folder(AT_FDCWD, plan->folder, error);
     int lower_count = folder < 0 ? -1 : open_layers(plan, folder, lowers, error);
-    if (lower_count < 0 || detach_extras(plan, trees, error) < 0 ||
+    int tools = -1;
+    if (lower_count < 0 || detach_tools(plan, &tools, error) < 0 ||
+        detach_extras(plan, trees, error) < 0 ||
         (plan->host_network && read_host_files(&host, error) < 0) ||
         id_map_become_root(&plan->store->ids, error) < 0)
         return -1;
@@ -101,7 +112,9 @@ static int build(const struct mount_plan *plan,
     int root = mount_root(plan, folder, lowers, lower_count, error);
     if (root < 0 || (is_host_image && host_image_mount(plan->store, root, error) < 0) ||
         mount_proc_and_dev(plan, &host, root, error) < 0 || join_network(plan, error) < 0 ||
-        mount_sys(plan, root, error) < 0 || mount_extras(plan, trees, folder, root, error) < 0)
+        mount_sys(plan, root, error) < 0 ||
+        (tools >= 0 && attach_tree(tools, root, TOOLS_TARGET, error) < 0) ||
+        mount_extras(plan, trees, folder, root, error) < 0)
         return -1;
 
     /* Read-only comes last, since mount points and the working directory have to be made. */

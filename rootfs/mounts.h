@@ -21,6 +21,10 @@
 /* In the store: how the name of a cache mount of `hutch image build` begins. */
 #define STORE_BUILD_MOUNT "cache/mount-"
 
+/* Where --tools shows the cache. On /dev, its mount point leaves no trace in a layer, and is in the
+ * way of no volume. */
+#define TOOLS_TARGET "/dev/hutch"
+
 enum volume_mode {
     VOLUME_RW,
     VOLUME_RO,
@@ -56,6 +60,7 @@ struct mounts_spec {
     uint64_t shm_size;
     bool read_only;
     bool nested; /* provide hutch and the images */
+    bool tools;  /* show the cache of tools */
 };
 
 /* Everything that one start's mounts are made from. */
@@ -83,6 +88,7 @@ struct mount_plan {
     struct strings pinned, own_files;
     /* For a sandbox that may nest. In pairs: a path inside, then its source, or its text. */
     struct strings nested_mounts, nested_files;
+    char *tools; /* the cache, if it is shown */
 };
 
 /* The steps of a start, in order. All but unpacking and building run in the supervisor. */
@@ -102,6 +108,12 @@ int mounts_build(const struct mount_plan *plan,
                  int (*join_network)(const struct mount_plan *, struct error *),
                  struct error *error);
 void mounts_release(struct mount_plan *plan);
+
+/* The real path of the cache of tools, which is made if it is missing. */
+char *tools_find(const struct store *store, struct error *error);
+/* Refuses a cache that would show the store, or that a volume would make writable. */
+int tools_check(const char *cache, const struct store *store, const struct mounts_spec *spec,
+                struct error *error);
 
 /* For a sandbox with no mounts. Fills in `pinned` and `own_files` from the plan's store and spec.
  */

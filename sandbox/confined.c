@@ -162,6 +162,19 @@ static int add_volumes(const struct supervisor *supervisor, struct confinement *
     return 0;
 }
 
+static int add_tools(const struct supervisor *supervisor, struct confinement *confinement,
+                     struct error *error)
+{
+    const struct mounts_spec *mounts = &supervisor->spec.mounts;
+    if (!mounts->tools)
+        return 0;
+    AUTO_FREE char *cache = tools_find(supervisor->store, error);
+    if (!cache || tools_check(cache, supervisor->store, mounts, error) < 0)
+        return -1;
+    strings_add(&confinement->readable, cache);
+    return 0;
+}
+
 static int add_own_folders(const struct supervisor *supervisor, struct confinement *confinement,
                            struct error *error)
 {
@@ -203,6 +216,7 @@ int confined_plan(const struct supervisor *supervisor, struct buffer *packed, st
     show_system(supervisor->store, &confinement.readable);
     if (add_own_folders(supervisor, &confinement, error) < 0 ||
         add_volumes(supervisor, &confinement, error) < 0 ||
+        add_tools(supervisor, &confinement, error) < 0 ||
         check_workdir(supervisor->spec.workdir, &confinement, error) < 0)
         return -1;
     confinement_pack(&confinement, packed);

@@ -111,6 +111,18 @@ static cJSON *describe_enforcement(const struct supervisor *supervisor)
     return enforced;
 }
 
+static void describe_tools(const struct supervisor *supervisor, cJSON *json)
+{
+    const struct spec *spec = &supervisor->spec;
+    AUTO_FREE char *cache =
+        spec->mounts.tools ? tools_find(supervisor->store, &(struct error){0}) : NULL;
+    if (!cache)
+        return;
+    cJSON *tools = cJSON_AddObjectToObject(json, "tools");
+    json_add_text(tools, "source", cache);
+    json_add_text(tools, "target", spec->level == LEVEL_CONFINED ? cache : TOOLS_TARGET);
+}
+
 cJSON *supervisor_describe(struct supervisor *supervisor)
 {
     const struct record *record = &supervisor->record;
@@ -126,6 +138,7 @@ cJSON *supervisor_describe(struct supervisor *supervisor)
     cJSON_AddItemToObject(json, "enforced", describe_enforcement(supervisor));
     cJSON_AddItemToObject(json, "ports", ports_describe(supervisor));
     membership_describe(supervisor, json);
+    describe_tools(supervisor, json);
     cJSON_AddItemToObject(json, "options", cJSON_Duplicate(supervisor->spec.options, true));
     return json;
 }

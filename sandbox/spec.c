@@ -129,6 +129,11 @@ static int apply_read_only(struct spec *spec, const char *text, struct error *er
     return set_switch(&spec->mounts.read_only, text, error);
 }
 
+static int apply_tools(struct spec *spec, const char *text, struct error *error)
+{
+    return set_switch(&spec->mounts.tools, text, error);
+}
+
 static int apply_no_new_privileges(struct spec *spec, const char *text, struct error *error)
 {
     return set_switch(&spec->lockdown.no_new_privileges, text, error);
@@ -183,6 +188,7 @@ static const struct sandbox_option table[] = {
     {{"hostname", 0, FLAG_VALUE, "NAME", "the host name inside"}, apply_hostname},
     {{"entrypoint", 0, FLAG_VALUE, "PROGRAM", "replace the image's entrypoint"}, apply_entrypoint},
     {{"read-only", 0, FLAG_SWITCH, NULL, "make the root filesystem read-only"}, apply_read_only},
+    {{"tools", 0, FLAG_SWITCH, NULL, "show the cache of the Python package's tools"}, apply_tools},
     {{"tmpfs", 0, FLAG_LIST, "DST[:OPTIONS]", "a folder in memory, as in /cache:size=1g,noexec"},
      apply_tmpfs,
      resolve_tmpfs,

@@ -155,13 +155,15 @@ def box(hutch):
 
 
 @pytest.fixture
-def local(caller, monkeypatch):
+def local(caller, stores, monkeypatch):
     """Points the Python package, in this process, at the build and at this user's test store."""
     own = caller("root" if os.getuid() == 0 else "single")
     monkeypatch.setenv("HUTCH_PROGRAM", str(own.program))
     for name, value in own.env.items():
         if name.startswith("HUTCH_"):
             monkeypatch.setenv(name, value)
+    # One cache for every store and worker, which lasts between runs.
+    monkeypatch.setenv("HUTCH_TOOLS", str(stores.cached(own.kind).home.with_name("tools")))
     return own
 
 

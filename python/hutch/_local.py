@@ -129,7 +129,9 @@ class LocalHost:
         words = ["start", "--json", "--options=-"]
         words += [] if stay else [f"--owner={os.getpid()}"]
         words += ["--service"] if service else []
-        output = self._program.run(*words, "--", *command, stdin=to_json(options), notices=notices)
+        output = self._program.run(
+            *words, "--", *command, stdin=to_json({"tools": True} | options), notices=notices
+        )
         return self._backend(json.loads(output))
 
     def attach(self, name: str) -> LocalBackend:

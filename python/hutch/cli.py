@@ -8,6 +8,7 @@ from hutch.errors import HutchError
 _MODULES = {
     "serve": "hutch.gateway.cli",
     "mcp": "hutch.adapters.mcp",
+    "tools": "hutch.tools._cli",
     "openhands": "hutch.openhands.cli",
 }
 _EXIT_HUTCH_ERROR = 125

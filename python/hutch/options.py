@@ -16,6 +16,7 @@ class Options(TypedDict, total=False):
     device: str | Sequence[str] | None
     gpus: str | int | None
     read_only: bool | None
+    tools: bool | None
     shm_size: str | int | None
     workdir: Path | None
     env: Mapping[str, str | None] | Sequence[str] | None
