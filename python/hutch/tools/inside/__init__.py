@@ -1,0 +1,1 @@
+"""What runs inside a sandbox. It is copied to the cache, and cannot import `hutch`."""

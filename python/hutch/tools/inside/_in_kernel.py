@@ -1,0 +1,84 @@
+"""The kernel's main program, and what the worker calls in it. Runs inside, on the image's Python,
+which may be as old as 3.8.
+
+Arguments: the connection file, and the folder that has ipykernel unless the image does.
+"""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import shlex
+import site
+import sys
+from typing import Any
+
+from . import _upstream
+
+_FLAGS = (
+    # Python's and its children's output share one pipe, so they keep their order.
+    "--IPKernelApp.outstream_class=None",
+    "--IPKernelApp.log_level=ERROR",
+    "--HistoryManager.enabled=False",
+)
+
+
+def _print_display(message: Any) -> Any:
+    if message["msg_type"] == "display_data" and "text/plain" in message["content"]["data"]:
+        print(message["content"]["data"]["text/plain"])
+    return message
+
+
+def _equip_pip(shell: Any, part: str) -> None:
+    os.environ.setdefault("PIP_BREAK_SYSTEM_PACKAGES", "1")
+    # Python leaves it out if it is missing at the start, and pip may be about to make it.
+    if site.ENABLE_USER_SITE and site.getusersitepackages() not in sys.path:
+        sys.path.append(site.getusersitepackages())
+    if part and not importlib.util.find_spec("pip"):
+        command = shlex.join([sys.executable, f"{part}/spare/pip/__pip-runner__.py"])
+        shell.register_magic_function(lambda line: shell.system(f"{command} {line}"), "line", "pip")
+
+
+def _forget_listings(*_: object) -> None:
+    """A cell may have installed something."""
+    importlib.invalidate_caches()
+
+
+def main(connection_file: str, part: str) -> None:
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(encoding="utf-8", errors="replace", write_through=True)  # type: ignore[union-attr]
+    # The kernel needs its own versions. Once it has them, the image's packages come first.
+    if part:
+        sys.path.insert(0, part)
+    app = importlib.import_module("ipykernel.kernelapp").IPKernelApp.instance()
+    app.initialize(["-f", connection_file, *_FLAGS])
+    if part:
+        sys.path.remove(part)
+    _equip_pip(app.shell, part)
+    sys.path += [part] if part else []
+    # Leaves it in os.environ, for matplotlib here, but keeps it from Pythons that lack the backend.
+    if "matplotlib_inline" in os.environ.get("MPLBACKEND", ""):
+        os.unsetenv("MPLBACKEND")
+    app.shell.display_pub.register_hook(_print_display)
+    app.shell.events.register("pre_run_cell", _forget_listings)
+    app.start()
+
+
+def has(module: str) -> bool:
+    importlib.invalidate_caches()
+    return importlib.util.find_spec(module) is not None
+
+
+def add_path(path: str) -> None:
+    sys.path.append(path)
+
+
+def add_skills(path: str) -> None:
+    shell = importlib.import_module("IPython").get_ipython()
+    shell.push(_upstream.import_skills(path), interactive=False)
+
+
+def set_up(cwd: str | None, env: dict[str, str]) -> None:
+    if cwd:
+        os.chdir(cwd)
+    os.environ.update(env)
