@@ -1,5 +1,5 @@
 add_library(base STATIC buffer.c error.c file.c loop.c memory.c process.c proctable.c program.c
-  text.c tree.c units.c)
+  text.c thread.c tree.c units.c)
 
 # Apart, so that init can use base without linking a JSON parser.
 add_library(base_json STATIC json.c)

@@ -161,6 +161,11 @@ int pidfd_of(pid_t pid);
 int pidfd_signal(int pidfd, int signal);
 uint64_t random_number(void);
 
+/* ---- thread.c ---- */
+
+/* It has a stack of 256 KiB, and takes no signals. */
+int start_detached_thread(void *(*run)(void *), void *argument);
+
 /* ---- program.c ---- */
 
 /* The path of a program in the system's own folders, whatever PATH says; or NULL. An absolute

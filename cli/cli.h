@@ -59,6 +59,8 @@ void print_help(const struct command *command, const char *path);
 
 /* Opens the store and clears what dead hutch processes left in it. */
 int open_store(struct store *store, struct error *error);
+/* The same for a command on one sandbox, which among many sweeps only that and some others. */
+int open_store_for(const char *name, struct store *store, struct error *error);
 
 /* A sandbox that a command acts on. */
 struct target {

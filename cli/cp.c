@@ -136,7 +136,7 @@ static int run_cp(const struct arguments *arguments, struct error *error)
     *inside += strlen(name) + 1;
 
     struct store store;
-    if (open_store(&store, error) < 0)
+    if (open_store_for(name, &store, error) < 0)
         return -1;
     int result = copy_with(&store, name, &copy, outward, error);
     store_close(&store);

@@ -12,7 +12,7 @@ static int build_command(const struct arguments *arguments, struct strings *argv
                                    .patch = json_bool(arguments->flags, "patch", false),
                                    .json = json_bool(arguments->flags, "json", false)};
     struct store store;
-    if (open_store(&store, error) < 0)
+    if (open_store_for(words->items[0], &store, error) < 0)
         return -1;
     struct record record;
     int result = record_open(&store, words->items[0], &record, error);

@@ -62,7 +62,7 @@ static int create(const struct arguments *arguments, const cJSON *merged, bool k
     creation->has_store = true;
     if (record_create(&creation->store, &creation->spec, purpose, owner, &creation->argv,
                       &creation->record, error) < 0) {
-        records_sweep(&creation->store);
+        records_sweep_some(&creation->store);
         return -1;
     }
     return 0;

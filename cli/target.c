@@ -15,9 +15,20 @@ int open_store(struct store *store, struct error *error)
     return 0;
 }
 
+int open_store_for(const char *name, struct store *store, struct error *error)
+{
+    if (check_name("sandbox", name, "", error) < 0 || store_open(store, error) < 0)
+        return -1;
+    record_sweep(store, name);
+    records_sweep_some(store);
+    store_sweep(store);
+    networks_sweep(store);
+    return 0;
+}
+
 int target_open(struct target *target, const char *name, struct error *error)
 {
-    if (open_store(&target->store, error) < 0)
+    if (open_store_for(name, &target->store, error) < 0)
         return -1;
     target->is_open = true;
     return record_open(&target->store, name, &target->record, error);

@@ -6,10 +6,7 @@
 #include "exec/exec.h"
 
 #include <errno.h>
-#include <malloc.h>
 #include <poll.h>
-#include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/param.h>
@@ -17,7 +14,6 @@
 #include <unistd.h>
 
 #define CHUNK (64 * KIB)
-#define STACK_SIZE (256 * KIB)
 #define RETRY_INTERVAL 0.1
 
 /* Each of these is owned by its thread. */
@@ -30,24 +26,6 @@ struct closing {
     size_t count;
     struct timer retry;
 };
-
-static int start_detached(void *(*run)(void *), void *argument)
-{
-    /* Or a thread's one call of free would leave it an arena, which is never given back. */
-    mallopt(M_ARENA_MAX, 1);
-    pthread_attr_t attributes;
-    pthread_attr_init(&attributes);
-    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-    pthread_attr_setstacksize(&attributes, STACK_SIZE);
-    sigset_t all;
-    sigfillset(&all);
-    pthread_attr_setsigmask_np(&attributes, &all);
-    pthread_t thread;
-    int failure = pthread_create(&thread, &attributes, run, argument);
-    pthread_attr_destroy(&attributes);
-    errno = failure;
-    return failure ? -1 : 0;
-}
 
 /* Returns how many bytes were read: 0 if none are there, and -1 if no more can be copied. With -1
  * for `to`, they are thrown away. */
@@ -114,7 +92,7 @@ int pipe_bridge(int pipe, bool is_input, struct error *error)
         return fail_errno(error, "cannot set up the command's streams");
     struct bridge *bridge = xcalloc(1, sizeof(*bridge));
     *bridge = (struct bridge){pipe, ends[1]};
-    if (start_detached(is_input ? carry_input : carry_output, bridge) < 0) {
+    if (start_detached_thread(is_input ? carry_input : carry_output, bridge) < 0) {
         error_set_errno(error, "cannot start a thread for the command's streams");
         close_fd(&ends[0]);
         close_fd(&ends[1]);
@@ -136,7 +114,7 @@ static void *close_all(void *argument)
 static void start_closing(void *owner)
 {
     struct closing *closing = owner;
-    if (start_detached(close_all, closing) < 0)
+    if (start_detached_thread(close_all, closing) < 0)
         timer_start(&closing->retry, RETRY_INTERVAL, start_closing, closing);
 }
 

@@ -120,6 +120,11 @@ static int remove_tree(void *argument, struct error *error)
     return -1;
 }
 
+int remove_own_tree(int dir, const char *name, struct error *error)
+{
+    return remove_tree(&(struct tree){dir, name}, error);
+}
+
 static int tree_abandon(const struct store *store, int dir, const char *name)
 {
     struct stat work;

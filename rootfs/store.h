@@ -104,6 +104,8 @@ void store_sweep(const struct store *store);
  * enters no mount. A missing tree is no error. It needs a user namespace only for the files of
  * subordinate ids; where none can be made, those are left among the abandoned work. */
 int store_remove_tree(const struct store *store, int dir, const char *name, struct error *error);
+/* The same, but it starts no child, and so fails on the files of subordinate ids. */
+int remove_own_tree(int dir, const char *name, struct error *error);
 
 /* ---- images.c ---- */
 

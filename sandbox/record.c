@@ -132,7 +132,7 @@ static int claim_folder(const struct store *store, const char *name, struct reco
                                "a sandbox named %s exists; choose another name, or "
                                "remove it with: hutch rm -f %s",
                                name, name);
-            records_sweep(store);
+            record_sweep(store, name);
             swept = true;
         } else if (open_folder(store, name, record) == 0) {
             /* The sandbox's root may be another user of the host, who has to pass through. */
@@ -295,7 +295,7 @@ static bool may_be_left_over(const struct record *record)
     return !has(record, SANDBOX_STOPPED) || owner_has_ended(record);
 }
 
-static void sweep_one(const struct store *store, const char *name)
+void record_sweep(const struct store *store, const char *name)
 {
     struct record record;
     struct error error;
@@ -316,21 +316,4 @@ static void sweep_one(const struct store *store, const char *name)
             notice("cannot clear up after the sandbox %s: %s", name, error.text);
     }
     record_close(&record);
-}
-
-void records_sweep(const struct store *store)
-{
-    AUTO_DIR DIR *dir = open_dir(store->fd, STORE_SANDBOXES);
-    for (struct dirent *entry; dir && (entry = next_entry(dir));)
-        sweep_one(store, entry->d_name);
-}
-
-void records_sweep_spent(const struct store *store)
-{
-    AUTO_DIR DIR *spent = open_dir(store->fd, STORE_SPENT);
-    for (struct dirent *entry; spent && (entry = next_entry(spent));) {
-        AUTO_CLOSE int lock = openat(dirfd(spent), entry->d_name, O_RDONLY | O_CLOEXEC);
-        if (lock >= 0 && flock(lock, LOCK_EX | LOCK_NB) == 0)
-            store_remove_tree(store, dirfd(spent), entry->d_name, &(struct error){0});
-    }
 }

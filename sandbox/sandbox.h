@@ -61,10 +61,19 @@ const char *record_state(const struct record *record);
 cJSON *record_describe(const struct record *record);
 /* Every sandbox's name, sorted. */
 int records_list(const struct store *store, struct strings *names, struct error *error);
-/* Clears what dead supervisors left. */
+/* Clears what its supervisor left, if that is dead. `name` is an entry of the folder, or has passed
+ * check_name. */
+void record_sweep(const struct store *store, const char *name);
+
+/* ---- sweep.c ---- */
+
+/* record_sweep on all, and on all up to a few dozen. */
 void records_sweep(const struct store *store);
-/* Clears what record_discard left. */
+void records_sweep_some(const struct store *store);
+/* Clear what record_discard left. Freeing a folder can wait for the disk, so the second leaves that
+ * to a thread. */
 void records_sweep_spent(const struct store *store);
+void records_sweep_spent_aside(const struct store *store);
 
 /* ---- owner.c: a process with whose end a sandbox is removed ---- */
 

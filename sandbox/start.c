@@ -159,7 +159,8 @@ static int guide_init(struct supervisor *supervisor, const struct mount_plan *pl
         /* These cost nothing now, while init is busy. */
         if (record_save(&supervisor->record, error) < 0)
             return -1;
-        records_sweep(supervisor->store);
+        records_sweep_spent_aside(supervisor->store);
+        records_sweep_some(supervisor->store);
         store_sweep(supervisor->store);
         bool listens = watch_is_open(&supervisor->server.listener);
         return supervisor->is_private || listens ? 0 : server_listen(supervisor, error);

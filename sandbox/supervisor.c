@@ -337,8 +337,6 @@ static void free_supervisor(struct supervisor *supervisor)
 
 int supervisor_wait(struct supervisor *supervisor, struct error *explanation)
 {
-    /* The command is on its way by now, so this holds nobody up. */
-    records_sweep_spent(supervisor->store);
     while (!supervisor->is_over)
         loop_step();
     *explanation = (struct error){0};

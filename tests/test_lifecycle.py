@@ -148,6 +148,35 @@ def test_a_run_killed_at_any_moment_is_cleared_by_the_next_command(each_hutch):
     assert not set(names) & set(os.listdir(each_hutch.home / "sandboxes"))
 
 
+def test_among_many_sandboxes_a_command_sweeps_its_own_and_some_others(hutch):
+    def left():
+        return {name for name in os.listdir(own.home / "sandboxes") if name.startswith("dead")}
+
+    own = hutch.with_empty_store()
+    box = own.start("--image", "host")
+    os.kill(box.info["supervisor_pid"], signal.SIGKILL)
+    folder = os.open(own.home / "sandboxes" / box.name, os.O_RDONLY)
+    fcntl.flock(folder, fcntl.LOCK_SH)
+    os.close(folder)
+    for number in range(200):
+        (own.home / f"sandboxes/dead-{number}").mkdir()
+        os.chown(own.home / f"sandboxes/dead-{number}", own.uid, -1)
+
+    assert own.json("inspect", box.name)["stop_reason"] == "supervisor_died"
+    assert 168 <= len(left()) <= 169
+    own("ls")
+    assert not left()
+
+
+def test_the_folders_of_finished_runs_do_not_pile_up(hutch):
+    own = hutch.with_empty_store()
+    for _ in range(15):
+        own("run", "--image", "host", "true")
+        assert len(os.listdir(own.home / "spent")) <= 9
+    own("ls")
+    assert not os.listdir(own.home / "spent")
+
+
 def test_a_resume_that_no_sweep_came_before_keeps_the_files(hutch, box):
     box.out("echo kept >/file")
     os.kill(box.info["supervisor_pid"], signal.SIGKILL)
