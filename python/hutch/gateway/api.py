@@ -4,7 +4,9 @@ from pydantic import RootModel
 
 from hutch.errors import NotFoundError
 from hutch.gateway import shapes
-from hutch.gateway.guard import Access, Call, Route, link_token
+from hutch.gateway.call import Call
+from hutch.gateway.guard import Access, Route, link_token
+from hutch.gateway.member import Member
 from hutch.gateway.methods import SANDBOX
 from hutch.results import Json
 
@@ -65,13 +67,12 @@ async def _port(call: Call) -> Json:
     return await call.member.channel.call("port", params)
 
 
-def link_url(call: Call, name: str, port: int) -> str:
-    token = link_token(call.fleet.members[name], port)
-    return f"{call.request.base_url}links/{name}/{port}/{token}/"
+def link_url(call: Call, member: Member, port: int) -> str:
+    return f"{call.request.base_url}links/{member.name}/{port}/{link_token(member, port)}/"
 
 
 async def _link(call: Call) -> Json:
-    return {"url": link_url(call, call.member.name, (await call.read(shapes.Link)).port)}
+    return {"url": link_url(call, call.member, (await call.read(shapes.Link)).port)}
 
 
 async def _tool(call: Call) -> Json:

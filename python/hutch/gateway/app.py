@@ -13,9 +13,10 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from hutch.errors import HutchError
-from hutch.gateway import api, methods, monitor, openapi, proxy
+from hutch.gateway import action_server, api, methods, monitor, openapi, proxy, runtime_api
+from hutch.gateway.call import Call
 from hutch.gateway.fleet import Fleet
-from hutch.gateway.guard import Access, Call, Gate, Route, error_document, json_response
+from hutch.gateway.guard import Access, Gate, Route, error_document, json_response
 from hutch.results import Json
 
 
@@ -31,6 +32,9 @@ def route_table(metrics: monitor.Metrics) -> list[Route]:
         *api.ROUTES,
         *proxy.ROUTES,
         Route("GET", "/openapi.json", Access.GATEWAY, show_spec),
+        *runtime_api.routes(),
+        # Last, since their paths begin with any name.
+        *action_server.ROUTES,
     ]
     return table
 

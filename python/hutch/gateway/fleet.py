@@ -148,6 +148,7 @@ class Fleet:
     async def resume(self, member: Member) -> None:
         if await member.channel.state() == "stopped":
             self.room.check()
+            member.executor = None
         await member.manage(Sandbox.resume)
 
     async def remove(self, member: Member) -> None:
@@ -199,6 +200,7 @@ class Fleet:
         stored = self.snapshot_named(image)
         if not stored:
             self.policy.check_image(image)
+        member.executor = None
         with _without_hints():
             return await member.channel.call("restore", {"image": stored or image})
 

@@ -1,6 +1,5 @@
 """What every request passes before its handler: the key, the rate and the size of its body."""
 
-import asyncio
 import collections
 import contextlib
 import enum
@@ -10,22 +9,20 @@ import hmac
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
-from pydantic import BaseModel, ValidationError
-from pydantic_core import from_json, to_json
-from starlette.requests import ClientDisconnect, Request
+from pydantic import BaseModel
+from pydantic_core import to_json
+from starlette.requests import ClientDisconnect
 from starlette.responses import Response
-from starlette.types import Message, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
 
-from hutch.errors import HutchError, InvalidArgumentError, PermissionDeniedError, TooLargeError
+from hutch.errors import HutchError, PermissionDeniedError
+from hutch.gateway.call import Call
 from hutch.gateway.fleet import Fleet, log
 from hutch.gateway.member import Member, digest, unknown
 from hutch.results import Json
 
-_Model = TypeVar("_Model", bound=BaseModel)
-_MAX_VALUES = 20_000
-_BODIES_AT_ONCE = {False: 8, True: 2}
 # OpenHands sends the gateway's key and a sandbox's together, to every route.
 _KEY_HEADERS = (b"authorization", b"x-api-key", b"x-session-api-key")
 STATUSES = {
@@ -52,41 +49,6 @@ class Access(enum.Enum):
     LINK = "the token in the path, which opens one port of one sandbox"
 
 
-def _has_too_many_values(document: object) -> bool:
-    pending, count = [document], 0
-    while pending:
-        value = pending.pop()
-        if isinstance(value, dict | list):
-            count += len(value)
-            if count > _MAX_VALUES:
-                return True
-            pending += value.values() if isinstance(value, dict) else value
-    return False
-
-
-def parse(model: type[_Model], text: bytes) -> _Model:
-    try:
-        document = from_json(text.removeprefix(b"\xef\xbb\xbf") or b"{}", allow_inf_nan=False)
-    except ValueError as error:
-        raise HutchError(f"the body is not JSON: {error}", "parse_error") from None
-    if len(text) > _MAX_VALUES and _has_too_many_values(document):
-        raise TooLargeError(f"a body holds at most {_MAX_VALUES} values")
-    return validate(model, document)
-
-
-def validate(model: type[_Model], document: object) -> _Model:
-    try:
-        return model.model_validate(document)
-    except ValidationError as error:
-        first = error.errors(include_input=False)[0]
-        where = ".".join(str(part)[:60] for part in first["loc"]) or "the body"
-        if first["type"] != "extra_forbidden":
-            raise InvalidArgumentError(f"{where}: {first['msg'].lower()}") from None
-        inner = model.model_fields[str(first["loc"][0])].annotation if first["loc"][1:] else model
-        known = ", ".join(getattr(inner, "model_fields", ())) or "nothing"
-        raise InvalidArgumentError(f"a gateway does not take {where}; it takes {known}") from None
-
-
 def json_response(document: object, status: int = 200) -> Response:
     return Response(to_json(document), status, media_type="application/json")
 
@@ -102,96 +64,6 @@ def link_token(member: Member, port: int) -> str:
 def key_in(value: bytes) -> str:
     text = value.decode("latin-1")
     return text[len("bearer ") :].strip() if text[:7].lower() == "bearer " else text
-
-
-class Call:
-    """One request that has been let in."""
-
-    member: Member
-    """The sandbox in the path, if there is one."""
-
-    def __init__(self, gate: "Gate", scope: Scope, receive: Receive, send: Send) -> None:
-        self.gate, self.fleet, self.scope = gate, gate.fleet, scope
-        self.path: Json = scope["path_params"]
-        self.headers: dict[bytes, bytes] = dict(scope["headers"])
-        self._receive, self._send = receive, send
-        self.status = 0
-        self.has_left = False
-        self.is_upload = False
-        self.received = 0
-        self.has_unread_body = b"transfer-encoding" in self.headers or self.declared_size > 0
-
-    @property
-    def declared_size(self) -> int:
-        return int(self.headers.get(b"content-length", 0))
-
-    @property
-    def request(self) -> Request:
-        return Request(self.scope, self.receive)
-
-    @property
-    def account(self) -> tuple[str | None, bool]:
-        return self.path.get("name"), self.is_upload
-
-    def check_size(self, size: int) -> int:
-        """Returns the most that it could be."""
-        most = self.fleet.bounds.upload if self.is_upload else self.fleet.bounds.body
-        if size > most:
-            what, flag = ("an upload", "upload") if self.is_upload else ("a body", "body")
-            raise TooLargeError(f"{what} is at most {most} bytes here; --max-{flag} sets that")
-        return most
-
-    async def receive(self) -> Message:
-        message = await self._receive()
-        if message["type"] == "http.request":
-            size = len(message["body"])
-            self.has_unread_body = message.get("more_body", False)
-            self.received += size
-            self.gate.held[self.account] += size
-            most = self.check_size(self.received)
-            if self.gate.held[self.account] > most * _BODIES_AT_ONCE[self.is_upload]:
-                raise HutchError("too much is being sent at once; try again", "rate_limited")
-        return message
-
-    async def send(self, message: Message) -> None:
-        if message["type"] == "http.response.start":
-            self.status = message["status"]
-            if self.has_unread_body:
-                message["headers"] = [*message["headers"], (b"connection", b"close")]
-        await self._send(message)
-
-    async def body(self) -> bytes:
-        parts = []
-        while (message := await self.receive())["type"] == "http.request":
-            parts.append(message["body"])
-            if not self.has_unread_body:
-                return b"".join(parts)
-        raise ClientDisconnect
-
-    async def read(self, model: type[_Model]) -> _Model:
-        return parse(model, await self.body())
-
-    @contextlib.contextmanager
-    def while_connected(self) -> Iterator[None]:
-        """Cancels what it holds if the caller leaves. The body must have been read."""
-        task = asyncio.current_task()
-        assert task
-
-        async def watch() -> None:
-            while (await self._receive())["type"] != "http.disconnect":
-                pass
-            self.has_left = True
-            task.cancel()
-
-        watcher = asyncio.create_task(watch())
-        try:
-            yield
-        except asyncio.CancelledError:
-            if self.has_left:
-                raise ClientDisconnect from None
-            raise
-        finally:
-            watcher.cancel()
 
 
 # Returns a response, or JSON, or None if it has answered itself.
@@ -281,7 +153,7 @@ class Gate:
             return await route.handler(call)
         finally:
             member.users -= 1
-            member.last_used, member.was_idle = time.monotonic(), False
+            member.note_use()
 
     async def serve(self, route: Route, scope: Scope, receive: Receive, send: Send) -> None:
         began = time.monotonic()

@@ -17,6 +17,7 @@ from hutch import _copy_stream
 from hutch._backend import Exchange, finish
 from hutch._local import LocalBackend
 from hutch._program import Program
+from hutch.actions import Executor
 from hutch.aio import in_thread
 from hutch.errors import BusyError, HutchError, StoppedError
 from hutch.gateway.channel import Channel
@@ -94,10 +95,14 @@ class Member:
         self._path, self._record = folder / RECORD, record
         self._box = Sandbox._around(backend, stay=True)
         self.channel = Channel(self.name, str(folder), self.exists)
+        self.executor: Executor | None = None
         self.users = 0
         self.threads = 0
         self.last_used = time.monotonic()
         self.was_idle = False
+
+    def note_use(self) -> None:
+        self.last_used, self.was_idle = time.monotonic(), False
 
     def save(self) -> None:
         write_private(self._path, json.dumps(self._record))

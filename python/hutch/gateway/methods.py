@@ -11,12 +11,12 @@ from pydantic_core import to_json
 from hutch import results
 from hutch.errors import BusyError, HutchError
 from hutch.gateway import pipes, shapes
+from hutch.gateway.call import Call, parse
 from hutch.gateway.channel import Listener
-from hutch.gateway.guard import Access, Call, Route, error_document, parse
+from hutch.gateway.guard import Access, Route, error_document
 from hutch.results import Json
 
 SANDBOX = "/v1/sandboxes/{name}"
-_NDJSON = [(b"content-type", b"application/x-ndjson"), (b"x-accel-buffering", b"no")]
 # What a method's params gain when its data comes through a pipe, by the size of that.
 _FED: dict[str, Callable[[int], Json]] = {
     "exec": lambda size: {"pipes": ["stdin"]},
@@ -30,9 +30,8 @@ async def _stream(call: Call, work: Callable[[Listener], Awaitable[Json]]) -> No
 
     async def send(line: Json, is_last: bool = False) -> None:
         if not call.status:
-            await call.send({"type": "http.response.start", "status": 200, "headers": _NDJSON})
-        body = to_json(line) + b"\n"
-        await call.send({"type": "http.response.body", "body": body, "more_body": not is_last})
+            await call.begin(b"application/x-ndjson")
+        await call.write(to_json(line) + b"\n", is_last)
 
     try:
         with call.while_connected():

@@ -14,8 +14,9 @@ from prometheus_client.registry import Collector
 from starlette.responses import HTMLResponse, Response
 
 from hutch.errors import HutchError
+from hutch.gateway.call import Call
 from hutch.gateway.fleet import Fleet
-from hutch.gateway.guard import Access, Call, Route
+from hutch.gateway.guard import Access, Route
 from hutch.gateway.member import Member
 from hutch.results import Json
 

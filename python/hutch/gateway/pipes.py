@@ -15,7 +15,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from typing import IO
 
 from hutch.errors import InvalidArgumentError, TooLargeError
-from hutch.gateway.guard import Call
+from hutch.gateway.call import Call
 from hutch.gateway.member import Member
 
 _CHUNK = 256 << 10

@@ -16,7 +16,8 @@ from websockets.exceptions import WebSocketException
 from websockets.typing import Subprotocol
 
 from hutch.errors import HutchError, InvalidArgumentError
-from hutch.gateway.guard import Access, Call, Route, key_in
+from hutch.gateway.call import Call
+from hutch.gateway.guard import Access, Route, key_in
 from hutch.gateway.methods import SANDBOX
 
 _Headers = list[tuple[bytes, bytes]]
@@ -106,10 +107,8 @@ async def _http(call: Call) -> None:
         with contextlib.suppress(httpx.HTTPError):
             with call.while_connected():
                 async for chunk in reply.aiter_raw():
-                    await call.send(
-                        {"type": "http.response.body", "body": chunk, "more_body": True}
-                    )
-            await call.send({"type": "http.response.body"})
+                    await call.write(chunk)
+            await call.write(b"", is_last=True)
 
 
 async def _dial(call: Call) -> ClientConnection:

@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$")]
-Image = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.:/@-]{0,199}$")]
+IMAGE = r"^[A-Za-z0-9][A-Za-z0-9_.:/@-]{0,199}$"
+Image = Annotated[str, Field(pattern=IMAGE)]
 Lease = Annotated[
     str,
     Field(
