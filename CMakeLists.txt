@@ -18,6 +18,9 @@ foreach(folder base cgroup policies netns rootfs exec sandbox cli deploy)
   add_subdirectory(${folder})
 endforeach()
 
+include(cmake/manual.cmake)
+include(cmake/package.cmake)
+
 if(HUTCH_TESTS)
   enable_testing()
   add_subdirectory(tests/unit)

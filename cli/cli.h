@@ -55,6 +55,13 @@ const struct flag *command_flag(const struct command *command, size_t index);
 /* `path` is how the command is called: "hutch image". */
 void print_help(const struct command *command, const char *path);
 
+/* ---- manual.c and complete.c: for the build and the shells' scripts, not for people ---- */
+
+/* Both return the exit status. */
+int print_manual(const struct command *top);
+/* The last of the words is the one that is being typed. */
+int print_completions(const struct command *top, char **words);
+
 /* ---- target.c ---- */
 
 /* Opens the store and clears what dead hutch processes left in it. */

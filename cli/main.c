@@ -101,6 +101,10 @@ int main(int argc, char **argv)
     signal(SIGCHLD, SIG_DFL);
     if (argc == 2 && strcmp(argv[1], "--version") == 0)
         return puts("hutch " HUTCH_VERSION) < 0 ? EXIT_HUTCH_ERROR : 0;
+    if (argc > 1 && strcmp(argv[1], "--complete") == 0)
+        return print_completions(&hutch, argv + 2);
+    if (argc == 2 && strcmp(argv[1], "--manual") == 0)
+        return print_manual(&hutch);
 
     struct error error = {0};
     errors_are_json = argc > 1 && strcmp(argv[1], "--json-errors") == 0;

@@ -16,6 +16,7 @@ test_packages=(
     python3-django python3-numpy python3-pip-whl python3-psycopg2 python3-websockets
     bsdutils busybox-static bzip2 gdb git nodejs procps strace tmux vim-tiny xz-utils zstd
     curl dnsmasq-base iproute2 iputils-ping openssl tinyproxy-bin
+    dpkg-dev file groff-base zsh
     runc skopeo umoci
     "${server_packages[@]}"
 )
