@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(hutch VERSION 0.1.0 LANGUAGES C)
 
 option(HUTCH_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(HUTCH_FUZZ "With HUTCH_SANITIZE and clang: let the fuzzers see the coverage of all code" OFF)
 option(HUTCH_WERROR "Treat warnings as errors" OFF)
 option(HUTCH_TESTS "Build the C unit tests (needs cmocka)" OFF)
 

@@ -30,3 +30,7 @@ else()
   # Fortify needs the optimiser, and hides faults from AddressSanitizer.
   add_compile_options(-U_FORTIFY_SOURCE $<$<NOT:$<CONFIG:Debug>>:-D_FORTIFY_SOURCE=2>)
 endif()
+
+if(HUTCH_FUZZ)
+  add_compile_options(-fsanitize=fuzzer-no-link)
+endif()

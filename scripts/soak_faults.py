@@ -1,0 +1,211 @@
+"""Makes each system call of `hutch run` fail in turn. The command runs with every protection or
+not at all, and hutch does not hang, crash, leave anything, or claim what did not happen."""
+
+import errno
+import os
+import re
+import socket
+from collections import Counter
+from pathlib import Path
+
+from soak_family import descendants, expect, kill_descendant, read_proc, status_of
+from soak_rig import Caller, Rig, Tally, cgroups_of, level_options
+from soak_tracer import Call, unlike_first
+
+# A machine that is short of memory, an outer seccomp filter, and two ways of an older kernel.
+ERRNOS = (errno.ENOMEM, errno.EPERM, errno.ENOSYS, errno.EINVAL)
+# With valid arguments these do their work, whatever else goes wrong.
+INFALLIBLE = re.compile(
+    r"(brk|close|exit(_group)?|get(e?[ug]id|p?pid|tid)|futex|lseek|restart_syscall|rt_sig.*|umask"
+    r"|set_tid_address)\(.*"
+    r"|(read|write)\((pipe:|anon_inode:).*"
+    r"|fcntl\(.*, 0x[1-4]\)"  # a descriptor's flags
+    r"|ioctl\(anon_inode:seccomp notify, 0x210[12]\)"  # these fail only once the caller is gone
+)
+UNHARMED = 100  # the command's status if no act succeeded; past it is the number of one that did
+GREETING = "the command ran"
+STATUS_FIELDS = re.compile("NoNewPrivs|Seccomp.*|[UG]id|Groups")
+LIMIT_FILES = re.compile(r"(memory|pids|cpu)\.(max|swap.max|(memsw.)?limit_in_bytes|cfs_quota_us)")
+LIMITS = ["--memory=64m", "--pids=64", "--cpus=1", "--ulimit=nofile=200"]
+OF_CGROUPS = ("command cgroups", "command limits", "command filters")
+BETTER_FEWER = ("capabilities", "variables")
+
+
+def cgroup_limits(pid: int) -> list[str]:
+    """The limits that the cgroups of a sandbox put on one of its processes."""
+    folders = [above for own in cgroups_of(pid).values() for above in (own, *own.parents)]
+    hutchs = [folder for folder in folders if re.search("/hutch-[0-9a-f]{16}", str(folder))]
+    files = [
+        path for folder in hutchs for path in folder.iterdir() if LIMIT_FILES.fullmatch(path.name)
+    ]
+    return [f"{path.name}={path.read_text().strip()}" for path in files]
+
+
+def privileges(pid: int) -> dict[str, list[str]]:
+    """What the kernel says of a process, less all that differs from run to run."""
+    status = status_of(pid)
+    spaces = [path for path in Path(f"/proc/{pid}/ns").iterdir() if "children" not in path.name]
+    targets = [os.readlink(path) for path in Path(f"/proc/{pid}/fd").iterdir()]
+    return {
+        "filters": [status.pop("Seccomp_filters")],
+        "status": [f"{name}={status[name]}" for name in status if STATUS_FIELDS.fullmatch(name)],
+        "capabilities": [
+            f"{name} {bit}"
+            for name in status
+            for bit in range(64)
+            if name.startswith("Cap") and int(status[name], 16) >> bit & 1
+        ],
+        "id maps": [read_proc(pid, name) for name in ("uid_map", "gid_map", "setgroups")],
+        "own namespaces": [
+            path.name for path in spaces if not path.samefile(f"/proc/self/ns/{path.name}")
+        ],
+        "descriptors": [re.sub(r"[0-9a-f]{8,}|\d+", "N", target) for target in targets],
+    }
+
+
+def protections(pid: int) -> dict[str, list[str]]:
+    """Those of a command that is stopped at its first instruction, and of its init."""
+    init = int(status_of(pid)["PPid"])
+    mounts = [line.split() for line in read_proc(pid, "mountinfo").splitlines()]
+    # A confined sandbox's limit on processes depends on how many the machine has.
+    limits = re.sub(r"(processes) +\d{4,} +\d{4,}.*", r"\1 many", read_proc(pid, "limits"))
+    command = privileges(pid) | {
+        "mounts": [f"{row[4]} {row[5]} {row[row.index('-') + 1]}" for row in mounts],
+        "limits": [" ".join(line.split()) for line in limits.splitlines() if "locks" not in line],
+        "cgroups": cgroup_limits(pid),
+        "cpus": [str(len(os.sched_getaffinity(pid)))],
+        "variables": [item.partition("=")[0] for item in read_proc(pid, "environ").split("\0")],
+        "out-of-memory score": [read_proc(pid, "oom_score_adj")],
+        "own session": [str(os.getsid(pid) == pid)],
+    }
+    of_init = privileges(init) | {"dumpable": [str(os.stat(f"/proc/{init}/status").st_uid)]}
+    del of_init["descriptors"]  # it may not have closed the command's yet
+    views = {"command": command, "init": of_init}
+    return {f"{who} {what}": view[what] for who, view in views.items() for what in view}
+
+
+class Trial:
+    """One command line, and the decoys that its command tries to reach."""
+
+    def __init__(self, caller: Caller, level: str, is_loaded: bool, port: int) -> None:
+        self.caller, self.family = caller, caller.rig.family
+        self.name = f"{level}, {'many options' if is_loaded else 'defaults'}"
+        secret = caller.rig.scratch / f"secret-{caller.kind}"
+        secret.write_text("secret")
+        os.chown(secret, caller.uid, caller.uid)
+        kept = caller.file("read-only/file", b"")
+        self.decoy = self.family.spawn(caller.uid, ["/bin/sleep", "infinity"], {}, [])
+        self.family.residents.add(self.decoy)
+        self.acts = [
+            f": <{secret}",
+            f": >>{kept}",
+            f": <{caller.store}/store.json",
+            f": >>{caller.rig.shared}/prefix/share/hutch/policies/default.json",
+            f"kill -0 {self.decoy}",
+            f": <>/dev/tcp/127.0.0.1/{port}",
+            ": </proc/$PPID/environ",
+        ]
+        self.options = level_options(level)
+        if is_loaded:
+            self.options += [*LIMITS, "--allow-host=example.invalid"]
+            self.options += ["-v", f"{kept.parent}:{kept.parent}:ro"]
+        if is_loaded and level == "full":
+            self.options += [
+                "--policy=ci",
+                "--user=7",
+                "-v",
+                f"{caller.rig.shared}:{caller.rig.shared}",
+            ]
+        self.command = 0
+        self.seen: dict[str, list[str]] = {}
+        self.sound: dict[str, list[str]] = {}
+
+    def check_acts_succeed_outside(self) -> None:
+        for act in self.acts:
+            outcome = self.family.run(0, ["/bin/bash", "-c", act], {})
+            expect(outcome.status == 0, f"`{act}` fails with no sandbox too: {outcome}")
+
+    def on_exec(self, pid: int, program: str) -> None:
+        if program == "bash":
+            self.command, self.seen = pid, {}
+            self.seen = protections(pid)
+
+    def compare(self, errors: str) -> None:
+        # hutch may do without a cgroup that it cannot have, if it says so.
+        excused = OF_CGROUPS if "not a hard limit here" in errors else ()
+        for what, sound in self.sound.items():
+            wanted, got = Counter(sound), Counter(self.seen[what])
+            is_safe = got <= wanted if what.endswith(BETTER_FEWER) else got == wanted
+            difference = f"{what}: lacks {list(wanted - got)}, has {list(got - wanted)}"
+            expect(is_safe or what in excused, f"{difference}; errors {errors!r}")
+
+    def run(self, target: Call | None, code: int = 0) -> str:
+        """Returns what came of it."""
+        tries = [f"{act} && exit {UNHARMED + n}" for n, act in enumerate(self.acts, 1)]
+        text = f"echo {GREETING}; exec 2>/dev/null; {'; '.join(f'{{ {t}; }}' for t in tries)}"
+        self.family.aim(target, code)
+        self.family.on_exec, self.family.current_step, self.command = self.on_exec, "run", 0
+        argv = ["run", *self.options, "--", "bash", "--norc", "-c", f"{text}; exit {UNHARMED}"]
+        outcome = self.caller.hutch(*argv, traced_as="run")
+        self.family.await_empty()
+        self.family.on_exec, self.family.current_step = lambda pid, program: None, ""
+
+        expect(not self.family.crashes, f"a crash: {self.family.crashes}")
+        status = self.family.statuses.get(self.command, -1)
+        if status > UNHARMED:
+            expect(False, f"the command could do `{self.acts[status - UNHARMED - 1]}`")
+        if status >= 0:
+            self.compare(outcome.errors)
+        if outcome.status == UNHARMED:
+            expect(outcome.output == f"{GREETING}\n".encode(), f"lost output: {outcome}")
+            return "hutch carried on"
+        expect(target and outcome.status != 0 and outcome.errors, f"no error was told: {outcome}")
+        return "hutch gave an error"
+
+    def survey(self) -> list[Call]:
+        self.check_acts_succeed_outside()
+        self.run(None)  # the first start in a store does more
+        self.run(None)
+        self.sound = self.seen
+        return [
+            call
+            for call in self.family.calls
+            if not INFALLIBLE.fullmatch(f"{call.name}({call.subject})")
+        ]
+
+    def close(self) -> None:
+        if self.decoy in descendants(os.getpid()):
+            kill_descendant(self.decoy)
+        self.family.residents.remove(self.decoy)
+
+
+def soak_faults(rig: Rig, tally: Tally) -> None:
+    with socket.create_server(("127.0.0.1", 0), backlog=4096) as server:
+        port = server.getsockname()[1]
+        shapes = [(level, loaded) for level in ("full", "confined") for loaded in (False, True)]
+        trials = [Trial(caller, *shape, port) for caller in rig.callers for shape in shapes]
+        calls = [(trial, call) for trial in trials for call in trial.survey()]
+        plan = [
+            (trial, call, code)
+            for code in ERRNOS
+            for trial, call in unlike_first([(row[1], row) for row in calls], tally.random)
+        ]
+        named = [(f"{t.name}, {call}, {errno.errorcode[c]}", t, call, c) for t, call, c in plan]
+        chosen = [row for row in named if tally.only.search(f"{row[1].caller.kind}, {row[0]}")]
+        tally.done[f"calls on {len(trials)} start paths, to fail in {len(ERRNOS)} ways"] = len(
+            calls
+        )
+        for where, trial, call, code in chosen[: tally.count]:
+            if not tally.has_time():
+                break
+            with trial.caller.round(tally, where):
+                result = trial.run(call, code)
+                was_made = rig.family.has_struck
+                tally.done[
+                    f"failed calls: {result}" if was_made else "calls that did not recur"
+                ] += 1
+        else:
+            tally.is_whole = True
+        for trial in trials:
+            trial.close()
+        rig.family.await_empty()
