@@ -16,8 +16,10 @@ Dir::State::status "$PWD/status";
 Dir::Cache "$PWD";
 Acquire::Languages "none";
 APT::Install-Recommends "false";
+APT::Sandbox::User "root";
 END
-apt-get -qq -c apt.conf update
+# One of the machine's other sources may fail. If Debian's does, so does the next step.
+apt-get -qq -c apt.conf update || true
 apt-get -qq -c apt.conf --simulate install chromium-headless-shell libstdc++6 fonts-liberation \
     fonts-noto-color-emoji fonts-wqy-microhei >plan
 # These bring the drivers of graphics cards, which are as large as the rest, and are never loaded.
