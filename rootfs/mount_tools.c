@@ -10,6 +10,10 @@
 char *tools_find(const struct store *store, struct error *error)
 {
     const char *chosen = getenv("HUTCH_TOOLS");
+    if (chosen && *chosen && *chosen != '/') {
+        error_set(error, "failed", 0, "HUTCH_TOOLS is '%s'; give an absolute path", chosen);
+        return NULL;
+    }
     AUTO_FREE char *path = chosen && *chosen ? xstrdup(chosen) : xasprintf("%s/tools", store->path);
     char *real = realpath(path, NULL);
     /* Every user inside must be able to read it, whatever the caller's umask. */

@@ -10,6 +10,7 @@ import contextlib
 import fcntl
 import functools
 import hashlib
+import json
 import logging
 import os
 import shutil
@@ -22,7 +23,7 @@ from pathlib import Path
 from hutch._program import Program
 from hutch.errors import HutchError, ToolError
 from hutch.tools._installer import run_script
-from hutch.tools._parts import Part
+from hutch.tools._parts import Part, Python
 
 INSIDE_PACKAGE = "hutch_tools"
 _LOCKS = ".locks"
@@ -72,8 +73,9 @@ class Cache:
 
         return self._find(key) or self._make("the workers", key, fill)
 
-    def on_host(self, path: str) -> Path:
-        return self.source / os.path.relpath(path, self.target)
+    def describe_python(self, part: Part) -> Python:
+        folder = self.source / os.path.basename(self.install(part))
+        return Python(**json.loads((folder / "python.json").read_text()))
 
     def parts(self) -> list[Path]:
         return sorted(path for path in self.source.iterdir() if path.is_symlink())

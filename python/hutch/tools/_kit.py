@@ -6,6 +6,7 @@ back is hostile.
 
 from __future__ import annotations
 
+import copy
 import functools
 import json
 from collections.abc import Mapping, Sequence
@@ -15,7 +16,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, cast
 
 from hutch._program import to_json
-from hutch.errors import BusyError, ToolError, TooLargeError, UnsupportedError, error_of
+from hutch.errors import BusyError, TooLargeError, ToolError, UnsupportedError, error_of
 from hutch.results import ExecResult, Json
 from hutch.tools._cache import INSIDE_PACKAGE, Cache
 from hutch.tools._parts import OWN_PYTHON, Part, Python
@@ -49,7 +50,9 @@ def open_cache(box: Sandbox) -> Cache:
     tools = box.call("inspect").get("tools")
     if not tools:
         raise UnsupportedError(f"the sandbox {box.name} has no tools; start it with --tools")
-    program = cast("LocalBackend", box._backend).program
+    # An installer must see the same cache, whatever this process's variables say.
+    program = copy.copy(cast("LocalBackend", box._backend).program)
+    program.env = program.env | {"HUTCH_TOOLS": tools["source"]}
     return Cache(program, box.level, Path(tools["source"]), tools["target"])
 
 
@@ -76,8 +79,7 @@ class Kit:
 
     @functools.cached_property
     def own_python(self) -> Python:
-        facts = self._cache.on_host(self.install(OWN_PYTHON)) / "python.json"
-        return Python(**json.loads(facts.read_text()))
+        return self._cache.describe_python(OWN_PYTHON)
 
     def ask(self, request: Json, instance: str = "") -> Json:
         """The worker's reply. Each `instance` of a tool has a worker of its own."""
@@ -90,11 +92,10 @@ class Kit:
         restarted: Json = {}
         while True:
             message = to_json({"request": request, "provided": provided})
-            result = self._relay(worker, "ask", request, message)
-            if result.exit_code == _relay.UNDELIVERED:
+            answer = self._deliver(worker, request, message)
+            if answer is None:
                 restarted |= self._start(worker, request)
-                result = self._relay(worker, "ask", request, message)
-            answer = self._read(result)
+                answer = self._read(self._relay(worker, "ask", request, message))
             # A worker that lacks a part says so before it acts.
             name = answer.get("needs")
             if not isinstance(name, str) or name not in on_demand or name in provided:
@@ -130,6 +131,14 @@ class Kit:
             timeout=2 * timeout + _SECONDS_TO_START if timeout else None,
             max_output=_MAX_REPLY,
         )
+
+    def _deliver(self, worker: str, request: Json, message: bytes) -> Json | None:
+        """The answer; or None if no worker was there to run the request."""
+        result = self._relay(worker, "ask", request, message)
+        if result.exit_code == _relay.UNDELIVERED:
+            return None
+        answer = self._read(result)
+        return None if answer.get("spent") else answer
 
     def _start(self, worker: str, request: Json) -> Json:
         start: Start = self._tool.prepare(self, request)

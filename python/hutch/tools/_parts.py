@@ -10,6 +10,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+# Among requirements. The installer cannot build for another Python, but can pick an older release.
+WHEELS_ONLY = "--only-binary=:all:"
+
 _MACHINE = os.uname().machine
 _PLATFORMS = {
     "glibc-2.28": f"{_MACHINE}-manylinux_2_28",
@@ -28,7 +31,7 @@ class Python:
     @property
     def is_known(self) -> bool:
         """A sandbox reports these, and they end up in a script and in the cache's keys."""
-        return bool(re.fullmatch(r"3\.([89]|1[0-9])", self.version)) and self.libc in _PLATFORMS
+        return bool(re.fullmatch(r"3\.([89]|1[0-5])", self.version)) and self.libc in _PLATFORMS
 
 
 @dataclass(frozen=True)
@@ -47,18 +50,16 @@ class Part:
         return f"{self.name}-{hashlib.sha256(repr(facts).encode()).hexdigest()[:12]}"
 
 
-OWN_PYTHON = Part(
-    "python",
-    f"\"$SYSTEM_PYTHON\" -I - <<'END'\n{Path(__file__).with_name('_copy_python.py').read_text()}END",
-)
+_COPY_PYTHON = Path(__file__).with_name("_copy_python.py").read_text()
+OWN_PYTHON = Part("python", f"\"$SYSTEM_PYTHON\" -I - <<'END'\n{_COPY_PYTHON}END")
 
 # The build for musl is static, so it runs in any image.
 UV = Part(
     "uv",
     f"""
-    $SYSTEM_PIP install --quiet --no-cache-dir --only-binary :all: --no-deps --target "$TMPDIR/uv" \\
+    $SYSTEM_PIP install --quiet --no-cache-dir --only-binary :all: --no-deps --target uv \\
         --platform musllinux_1_1_{_MACHINE} --platform musllinux_1_2_{_MACHINE} 'uv>=0.8,<1'
-    mv "$TMPDIR/uv/bin" "$PREFIX/bin"
+    mv uv/bin "$PREFIX/bin"
     """,
 )
 
@@ -81,8 +82,12 @@ def pip_part(
         --python-version {python.version} --python-platform {_PLATFORMS[python.libc]} \\
         {shlex.join(requirements)}
     {then}
-    if "$PYTHON" -V | grep -qF ' {python.version}.'; then
-        "$PYTHON" -I -m compileall -qq -x '/tests?/' "$PREFIX" || true
-    fi
+    for compiler in "$PYTHON" python{python.version}; do
+        "$compiler" -V 2>&1 | grep -q '^Python {python.version}[.]' || continue
+        # Some packages hold files that are not meant to compile.
+        find "$PREFIX" -name tests -prune -o -name '*.py' -print0 |
+            xargs -0 -n 200 -P "$(nproc)" "$compiler" -I -m compileall -qq || true
+        break
+    done
     """
     return Part(name, script, {"PYTHON_PART": OWN_PYTHON, "UV_PART": UV})

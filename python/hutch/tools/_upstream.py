@@ -1,9 +1,9 @@
 """The parts that hold OpenHands' editor and AgentSkills. Runs on the host.
 
-Their declared dependencies come to over a gigabyte. inside/_upstream.py defers those left out here.
+Their declared dependencies are many times what they need. inside/_upstream.py defers those left out here.
 """
 
-from hutch.tools._parts import Part, Python, pip_part
+from hutch.tools._parts import WHEELS_ONLY, Part, Python, pip_part
 
 # Both wheels are pure Python, and ask for 3.12 though this much of them runs on 3.10. The packages
 # above agent_skills would import all of OpenHands, so they are left empty.
@@ -23,11 +23,16 @@ _TAKE = """
 
 def skills_part(python: Python) -> Part:
     needed = ["binaryornot==0.4.4", "chardet>=5,<6", "cachetools>=5.5,<6", "charset-normalizer<4"]
-    return pip_part("skills", needed, python, then=_TAKE)
+    return pip_part("skills", [WHEELS_ONLY, *needed], python, then=_TAKE)
 
 
 def documents_part(python: Python) -> Part:
-    """What reads PDF, LaTeX and Office files."""
+    """What reads PDF, LaTeX, Word and PowerPoint files."""
     for_skills = ["python-docx<2", "pypdf2<4", "python-pptx<2", "pylatexenc<3"]
     for_editor = ["mammoth<2", "markdownify<2", "pdfminer.six", "puremagic<2", "requests<3"]
-    return pip_part("documents", [*for_skills, *for_editor, "pandas<3", "openpyxl<4"], python)
+    forms = [WHEELS_ONLY, "--no-binary=pylatexenc"]  # pure Python, with no wheel
+    return pip_part("documents", [*forms, *for_skills, *for_editor], python)
+
+
+def sheets_part(python: Python) -> Part:
+    return pip_part("sheets", [WHEELS_ONLY, "pandas<3", "openpyxl<4"], python)

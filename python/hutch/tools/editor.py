@@ -5,7 +5,7 @@ from types import NoneType
 from hutch.errors import InvalidArgumentError
 from hutch.results import Json
 from hutch.tools._kit import Kit, Start
-from hutch.tools._upstream import documents_part, skills_part
+from hutch.tools._upstream import documents_part, sheets_part, skills_part
 
 MEMBERS = {
     "command": str,
@@ -16,7 +16,7 @@ MEMBERS = {
     "new_str": str,
     "insert_line": int,
 }
-ON_DEMAND = {"documents": documents_part}
+ON_DEMAND = {"documents": documents_part, "sheets": sheets_part}
 
 
 def prepare(kit: Kit, request: Json) -> Start:

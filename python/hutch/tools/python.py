@@ -6,8 +6,8 @@ from types import NoneType
 from hutch.errors import InvalidArgumentError
 from hutch.results import Json
 from hutch.tools._kit import Kit, Start
-from hutch.tools._parts import Part, Python, pip_part
-from hutch.tools._upstream import documents_part, skills_part
+from hutch.tools._parts import WHEELS_ONLY, Part, Python, pip_part
+from hutch.tools._upstream import documents_part, sheets_part, skills_part
 
 MEMBERS = {"code": str, "skills": bool, "interpreter": str}
 
@@ -16,14 +16,17 @@ _RESTARTED = "[The kernel had ended. This is a new one, and the state of the old
 
 
 def _kernel_part(python: Python) -> Part:
-    """Without the debugger and the completer. pip stays off the path, for a Python that has none."""
+    """Without the debugger and the completer. pip is put aside for a Python with none."""
     unused = ["debugpy", "jedi"]
     aside = 'mkdir "$PREFIX/spare"; mv "$PREFIX"/pip* "$PREFIX/spare"'
-    return pip_part("kernel", ["ipykernel>=6.29,<7", "pip"], python, without=unused, then=aside)
+    return pip_part(
+        "kernel", [WHEELS_ONLY, "ipykernel>=6.29,<7", "pip"], python, without=unused, then=aside
+    )
 
 
 def _plots_part(python: Python) -> Part:
-    return pip_part("plots", ["matplotlib>=3.7,<4"], python)
+    """A later matplotlib refuses the numpy of many an image."""
+    return pip_part("plots", [WHEELS_ONLY, "matplotlib>=3.7,<3.11"], python)
 
 
 ON_DEMAND = {
@@ -31,6 +34,7 @@ ON_DEMAND = {
     "plots": _plots_part,
     "skills": skills_part,
     "documents": documents_part,
+    "sheets": sheets_part,
 }
 
 

@@ -6,6 +6,7 @@ Arguments: the connection file, and the folder that has ipykernel unless the ima
 
 from __future__ import annotations
 
+import contextlib
 import importlib.util
 import os
 import shlex
@@ -36,6 +37,9 @@ def _equip_pip(shell: Any, part: str) -> None:
         sys.path.append(site.getusersitepackages())
     if part and not importlib.util.find_spec("pip"):
         command = shlex.join([sys.executable, f"{part}/spare/pip/__pip-runner__.py"])
+        # hutch's own Python lies in the cache too, which is read-only.
+        if os.path.realpath(sys.prefix).startswith(os.path.dirname(part) + "/"):
+            command = f"PIP_USER=1 {command}"
         shell.register_magic_function(lambda line: shell.system(f"{command} {line}"), "line", "pip")
 
 
@@ -47,15 +51,10 @@ def _forget_listings(*_: object) -> None:
 def main(connection_file: str, part: str) -> None:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="replace", write_through=True)  # type: ignore[union-attr]
-    # The kernel needs its own versions. Once it has them, the image's packages come first.
-    if part:
-        sys.path.insert(0, part)
-    app = importlib.import_module("ipykernel.kernelapp").IPKernelApp.instance()
-    app.initialize(["-f", connection_file, *_FLAGS])
-    if part:
-        sys.path.remove(part)
-    _equip_pip(app.shell, part)
-    sys.path += [part] if part else []
+    with _upstream.first_on_path(part) if part else contextlib.nullcontext():
+        app = importlib.import_module("ipykernel.kernelapp").IPKernelApp.instance()
+        app.initialize(["-f", connection_file, f"--ipython-dir={os.getcwd()}", *_FLAGS])
+        _equip_pip(app.shell, part)
     # Leaves it in os.environ, for matplotlib here, but keeps it from Pythons that lack the backend.
     if "matplotlib_inline" in os.environ.get("MPLBACKEND", ""):
         os.unsetenv("MPLBACKEND")
@@ -71,6 +70,15 @@ def has(module: str) -> bool:
 
 def add_path(path: str) -> None:
     sys.path.append(path)
+
+
+def add_plots(path: str) -> None:
+    """matplotlib gets the image's numpy, whose arrays it will be given, and its own helpers."""
+    with contextlib.suppress(ImportError):
+        importlib.import_module("numpy")
+    # The cell will meet any error itself.
+    with contextlib.suppress(ImportError), _upstream.first_on_path(path):
+        importlib.import_module("matplotlib")
 
 
 def add_skills(path: str) -> None:

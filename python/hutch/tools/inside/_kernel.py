@@ -83,7 +83,7 @@ class Kernel:
         return json.loads(header)["msg_type"], json.loads(content.decode(errors="replace"))
 
     def wait_until_ready(self, call: Call) -> None:
-        """A subscriber misses what is published before it has joined, so this asks until it hears."""
+        """A subscriber misses what comes before it has joined, so this asks until it hears."""
         while not self._iopub.poll(20):
             self._check_alive()
             call.restart_clock()

@@ -44,10 +44,10 @@ def connect(name: str) -> _socket.socket | None:
 def how_it_ended() -> str:
     """Waits until the keeper has gone, which closes its connections last."""
     if keeper := connect(CONTROL):
-        try:
+        import contextlib  # slow, and few requests come here
+
+        with contextlib.suppress(ConnectionError):
             keeper.recv(1)
-        except ConnectionError:
-            pass
     try:
         with open(ENDED, encoding="utf-8", errors="replace") as file:
             return file.read(8192)

@@ -33,6 +33,10 @@ class Crash(Exception):
     """Ends the worker, with a message in place of a traceback."""
 
 
+class Spent(Crash):
+    """Raised before acting, by a worker whose child has died. A new worker gets the request."""
+
+
 class _Needs(BaseException):
     """Carries the answer that asks the host for a part."""
 
@@ -134,6 +138,9 @@ def _answer(worker: Any, request: Json, call: Call) -> Json:
         return {"reply": worker.handle(request, call)}
     except Refusal as refusal:
         return {"refusal": str(refusal), "kind": refusal.kind}
+    except Spent:
+        call.is_last = True
+        return {"spent": True}
     except _Needs as needs:
         return dict(needs.args[0])
 
@@ -160,6 +167,8 @@ def serve(order: Json, listener: socket.socket, ready: int) -> None:
         if message := _read_message(connection):
             call = Call(connection, message["provided"])
             line = _encode(_answer(worker, message["request"], call))
+            if call.is_last:
+                listener.close()
             with contextlib.suppress(OSError):
                 connection.sendall(line)
             if call.is_last:

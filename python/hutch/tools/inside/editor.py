@@ -1,22 +1,17 @@
 """The worker of the tool `editor`: hands requests to openhands-aci's OHEditor."""
 
 import os
-import stat
 import sys
 
 from . import _upstream
 from ._worker import Call, Json
 
-_DOCUMENTS = (".pdf", ".docx", ".xlsx", ".pptx")
 _ARGUMENTS = ("command", "path", "view_range", "file_text", "old_str", "new_str", "insert_line")
 
 
 def _is_special(path: str) -> bool:
     """The editor would wait on a pipe for good, or read a device without end."""
-    return os.path.exists(path) and stat.S_IFMT(os.stat(path).st_mode) not in (
-        stat.S_IFREG,
-        stat.S_IFDIR,
-    )
+    return os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))
 
 
 def _failure(message: str) -> Json:
@@ -27,16 +22,16 @@ class Worker:
     def __init__(self, settings: Json) -> None:
         self._upstream = _upstream.import_editor()
         self._editor = self._upstream.OHEditor(workspace_root=os.getcwd())
-        self._has_documents = False
+        self._added: set[str] = set()
 
     def handle(self, request: Json, call: Call) -> Json:
         path = request["path"]
         if _is_special(path):
             return _failure(f"{path} is neither a regular file nor a directory.")
-        is_document = path.lower().endswith(_DOCUMENTS) and os.path.isfile(path)
-        if request["command"] == "view" and is_document and not self._has_documents:
-            sys.path.append(call.need("documents"))
-            self._has_documents = True
+        if request["command"] == "view" and os.path.isfile(path):
+            for part in set(_upstream.parts_to_view(os.path.splitext(path)[1])) - self._added:
+                sys.path.append(call.need(part))
+                self._added.add(part)
         try:
             result = self._editor(**{name: request[name] for name in _ARGUMENTS if name in request})
         except self._upstream.ToolError as error:

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import time
 
-from ._worker import Call, Crash, Json, Refusal, describe_end, trusting_environment
+from ._worker import Call, Crash, Json, Refusal, Spent, describe_end, trusting_environment
 
 _VERSION = "2025-06-18"
 _MAX_LINE = 32 << 20
@@ -24,6 +24,8 @@ def _launch(server: Json, uv: str, call: Call) -> "subprocess.Popen[bytes]":
     if argv[:2] == ["uvx", "mcp-server-fetch"]:
         main = f"import sys; sys.path.append({call.need('fetch')!r}); import mcp_server_fetch as m"
         argv[:2] = [sys.executable, "-I", "-c", f"{main}; m.main()"]
+        # With Node in sight, it would run `npm install` in the cache, which is read-only.
+        env["PATH"] = uv
     if not shutil.which(argv[0], path=env["PATH"]):
         raise Refusal(f"the MCP server's command, {argv[0]}, is not in the sandbox", "tool_failed")
     return subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=env)
@@ -38,6 +40,9 @@ class _Server:
         os.set_blocking(self._input.fileno(), False)
         self._unsent, self._unread = bytearray(), bytearray()
         self._last_id = 0
+
+    def has_ended(self) -> bool:
+        return self._process.poll() is not None
 
     def send(self, **message: object) -> None:
         self._unsent += json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n"
@@ -63,7 +68,7 @@ class _Server:
         if writable:
             self._write()
         data = os.read(self._output.fileno(), 1 << 20) if readable else b""
-        if not data and (readable or self._process.poll() is not None):
+        if not data and (readable or self.has_ended()):
             raise self._died()
         self._unread += data
         if len(self._unread) > _MAX_LINE:
@@ -118,6 +123,8 @@ class Worker:
         return server
 
     def handle(self, request: Json, call: Call) -> Json:
+        if self._server and self._server.has_ended():
+            raise Spent
         server = self._server = self._server or self._start(request, call)
         deadline = time.monotonic() + request.get("timeout", float("inf"))
         if request["action"] == "call":

@@ -11,9 +11,9 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from . import _python_facts
+from . import _python_facts, _upstream
 from ._kernel import Kernel
-from ._worker import Call, Json, Refusal, trusting_environment
+from ._worker import Call, Json, Refusal, Spent, trusting_environment
 
 _SECONDS_TO_STOP = 5
 _MAX_IMAGES = 24 << 20
@@ -21,7 +21,7 @@ _MAX_PIECE = 1 << 20
 # `!command` runs on a terminal, which adds the carriage returns.
 _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\r(?=\n)")
 _USES_PLOTS = re.compile(r"(\b(import|from) +|%)matplotlib\b")
-_USES_DOCUMENTS = re.compile(r"\bparse_(pdf|docx|latex|pptx)\b|file_editor.*\.(pdf|docx|xlsx|pptx)")
+_USES_READERS = re.compile(r"\bparse_(pdf|docx|latex|pptx)\b")
 _IGNORED = "The cell ignored the interrupt, so the kernel was killed. Its state is lost."
 
 
@@ -47,6 +47,12 @@ def _choose_python(request: Json) -> Json:
     return _python_facts.facts() | {"has_kernel": False}
 
 
+def _parts_for_skills(code: str) -> list[str]:
+    suffixes = set(re.findall(r"\.\w+", code)) if "file_editor" in code else set()
+    parts = [part for suffix in suffixes for part in _upstream.parts_to_view(suffix)]
+    return [*parts, "documents"] if _USES_READERS.search(code) else parts
+
+
 def _shorten(text: str) -> str:
     half = _MAX_PIECE // 2
     if len(text) <= _MAX_PIECE:
@@ -66,6 +72,7 @@ class _Cell:
     has_begun: bool = False
     is_idle: bool = False
     timed_out: bool = False
+    asks_exit: bool = False
 
     def take(self, kind: str, content: Json) -> None:
         data = content.get("data", {})
@@ -75,7 +82,9 @@ class _Cell:
             self.is_idle = content["execution_state"] == "idle"
         elif kind == "execute_reply":
             self.reply = content
-            pages = (item.get("data", {}) for item in content.get("payload", []))
+            payload = content.get("payload", [])
+            self.asks_exit = any(item["source"] == "ask_exit" for item in payload)
+            pages = (item.get("data", {}) for item in payload)
             self.value += "".join(page.get("text/plain", "") for page in pages)
         elif kind == "error":
             self.error = _shorten("\n".join(content["traceback"]))
@@ -98,7 +107,7 @@ class Worker:
         self._python = _choose_python(request)
         part = "" if self._python["has_kernel"] else call.need("kernel", self._python)
         is_own = self._python["executable"] == sys.executable
-        env = trusting_environment() | {"PIP_USER": "1"} if is_own else dict(os.environ)
+        env = trusting_environment() if is_own else dict(os.environ)
         if is_own:
             env.pop("PYTHONHOME", None)
         self._kernel = Kernel(self._python["executable"], part, env)
@@ -131,13 +140,13 @@ class Worker:
             if self._python["minor"] < 10:
                 raise Refusal("AgentSkills need Python 3.10; stop this kernel first", "unsupported")
             self._add(kernel, call, "skills", "add_skills")
-        if "skills" in self._added and _USES_DOCUMENTS.search(code):
-            self._add(kernel, call, "documents")
+        for part in _parts_for_skills(code) if "skills" in self._added else []:
+            self._add(kernel, call, part)
         if (
             _USES_PLOTS.search(code)
             and self._in_kernel(kernel, call, "has", "matplotlib") != "True"
         ):
-            self._add(kernel, call, "plots")
+            self._add(kernel, call, "plots", "add_plots")
         if "cwd" in request or "env" in request:
             self._in_kernel(kernel, call, "set_up", request.get("cwd"), request.get("env", {}))
 
@@ -160,9 +169,12 @@ class Worker:
         return cell
 
     def handle(self, request: Json, call: Call) -> Json:
+        if self._kernel and self._kernel.process.poll() is not None:
+            raise Spent
         kernel = self._kernel or self._start_kernel(request, call)
         self._equip(kernel, request, call)
         cell = self._run(kernel, request, call)
+        call.is_last |= cell.asks_exit
         text = kernel.output.take() + cell.value
         if cell.image_bytes > _MAX_IMAGES:
             text += "\n[Images past 24 MiB were left out.]"
