@@ -13,6 +13,7 @@ import hashlib
 import json
 import logging
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -27,6 +28,7 @@ from hutch.tools._parts import Part, Python
 
 INSIDE_PACKAGE = "hutch_tools"
 _LOCKS = ".locks"
+_PART = re.compile(r"(?P<key>[\w-]+-[0-9a-f]{12})(\.\w{8})?")
 
 
 @functools.cache
@@ -82,9 +84,10 @@ class Cache:
 
     def clear(self) -> None:
         """Removes only what an install made. The folder itself is mounted in running sandboxes."""
-        for lock in (self.source / _LOCKS).glob("*"):
-            with self._locked(lock.name):
-                self._remove(lock.name)
+        names = (_PART.fullmatch(path.name) for path in self.source.iterdir())
+        for key in {name["key"] for name in names if name}:
+            with self._locked(key):
+                self._remove(key)
 
     def _find(self, key: str) -> str | None:
         link = self.source / key

@@ -37,7 +37,7 @@ def _copy_libraries(programs: list[Path], folder: Path) -> None:
     loader = re.search(r"^\s+(/\S*/ld-\S+)", listing, re.MULTILINE)
     if not loader:
         sys.exit(f"{programs[0]} is linked statically; run hutch's package on another Python")
-    beside_libc = Path(found.get("libc.so.6", loader[1])).parent
+    beside_libc = Path(found.get("libc.so.6") or str(loader[1])).parent
     extra = {name: beside_libc / name for name in _FOR_WHEELS if (beside_libc / name).exists()}
     folder.mkdir()
     for name, path in (extra | found | {"ld.so": loader[1]}).items():

@@ -142,7 +142,7 @@ class Kit:
 
     def _start(self, worker: str, request: Json) -> Json:
         start: Start = self._tool.prepare(self, request)
-        order = {"place": self._place(), "worker": worker, "tool": self.name}
+        order: Json = {"place": self._place(), "worker": worker, "tool": self.name}
         order |= {"paths": list(start.paths), "settings": start.settings}
         order |= {"env": {**start.env, **request.get("env", {})}}
         result = self.box.exec(

@@ -1,6 +1,6 @@
 """The parts that hold OpenHands' editor and AgentSkills. Runs on the host.
 
-Their declared dependencies are many times what they need. inside/_upstream.py defers those left out here.
+They declare far more than they mostly use. inside/_upstream.py defers what is left out here.
 """
 
 from hutch.tools._parts import WHEELS_ONLY, Part, Python, pip_part

@@ -80,7 +80,7 @@ def _watch(worker: int, control: socket.socket, output: Output) -> str:
         os.close(tell)
 
     threading.Thread(target=wait, daemon=True).start()
-    select.select([ended, control], [], [])
+    select.select([ended, control.fileno()], [], [])
     _kill_session(worker)
     status = os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1])
     said = output.take().strip()

@@ -9,7 +9,7 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-import zmq
+import zmq  # type: ignore[import-not-found, unused-ignore]
 
 from ._worker import Call, Crash, Json, Output, describe_end
 
