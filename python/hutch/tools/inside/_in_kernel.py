@@ -51,10 +51,15 @@ def _forget_listings(*_: object) -> None:
 def main(connection_file: str, part: str) -> None:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="replace", write_through=True)  # type: ignore[union-attr]
+    # IPython's profile would otherwise be a change to the sandbox's files.
+    has_profile = "IPYTHONDIR" in os.environ
+    os.environ.setdefault("IPYTHONDIR", os.getcwd())
     with _upstream.first_on_path(part) if part else contextlib.nullcontext():
         app = importlib.import_module("ipykernel.kernelapp").IPKernelApp.instance()
-        app.initialize(["-f", connection_file, f"--ipython-dir={os.getcwd()}", *_FLAGS])
+        app.initialize(["-f", connection_file, *_FLAGS])
         _equip_pip(app.shell, part)
+    if not has_profile:
+        del os.environ["IPYTHONDIR"]
     # Leaves it in os.environ, for matplotlib here, but keeps it from Pythons that lack the backend.
     if "matplotlib_inline" in os.environ.get("MPLBACKEND", ""):
         os.unsetenv("MPLBACKEND")
