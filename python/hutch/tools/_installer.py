@@ -60,6 +60,9 @@ def run_script(program: Program, level: str, script: str, folder: str, paths: Js
     settings = callers_settings()
     debians = {"SYSTEM_PYTHON": "/usr/bin/python3", "SYSTEM_PIP": "/usr/bin/python3 -m pip"}
     python = _callers_python(settings) if level == "confined" else debians
+    if level == "confined":
+        # Chromium comes from this machine's Debian mirror.
+        settings.share("/etc/apt")
     volumes = [f"{path}:{path}:ro" for path in sorted(settings.files)]
     options = {
         "level": level,
