@@ -7,11 +7,11 @@ import signal
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NoReturn
 
 LIBC = ctypes.CDLL(None, use_errno=True)
 PR_SET_CHILD_SUBREAPER = 36
 WAIT_FOR_THREADS_TOO = 0x40000000
+IGNORED_HERE = (signal.SIGALRM, signal.SIGINT, signal.SIGPIPE, signal.SIGQUIT, signal.SIGXFSZ)
 # Time in which a descendant waits for a CPU or the disk counts towards neither.
 IDLE_SECONDS, BUSY_SECONDS = 12, 60
 
@@ -71,7 +71,7 @@ def kill_descendant(pid: int) -> None:
 
 def describe(pids: Sequence[int]) -> str:
     names = (f"{read_proc(pid, 'comm').strip()} in {read_proc(pid, 'wchan')}" for pid in pids)
-    return ", ".join(name for name in names if not name.startswith("sleep"))
+    return ", ".join(sorted(set(names)))
 
 
 @contextlib.contextmanager
@@ -100,22 +100,6 @@ def patience() -> Iterator[None]:
     finally:
         signal.signal(signal.SIGALRM, signal.SIG_IGN)
         signal.alarm(0)
-
-
-def become(uid: int, argv: Sequence[str], env: dict[str, str], fds: Sequence[int]) -> NoReturn:
-    try:
-        for number, fd in enumerate(fds):
-            os.dup2(fd, number)
-        for ignored in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT):
-            signal.signal(ignored, signal.SIG_DFL)
-        os.setsid()
-        os.chdir("/")
-        os.setgroups([])
-        os.setgid(uid)
-        os.setuid(uid)
-        os.execve(argv[0], list(argv), env)
-    finally:
-        os._exit(99)
 
 
 def content_of(fd: int) -> bytes:
@@ -147,11 +131,15 @@ class Family:
         fds: Sequence[int],
         before_exec: Callable[[int], None] | None = None,
     ) -> int:
+        # A fork of Python would cost more than most of what is run.
+        command = ["setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups", *argv]
         gate, opener = os.pipe()
-        if (pid := os.fork()) == 0:
-            os.close(opener)
-            os.read(gate, 1)
-            become(uid, argv, env, fds)
+        if before_exec:
+            command, fds = ["sh", "-c", 'read _ <&3; exec "$@" 3<&-', "sh", *command], [*fds, gate]
+        moves = [(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in enumerate(fds)]
+        pid = os.posix_spawnp(
+            command[0], command, env, file_actions=moves, setsid=True, setsigdef=IGNORED_HERE
+        )
         if before_exec:
             before_exec(pid)
         os.close(gate)

@@ -251,6 +251,7 @@ class Rig:
         uids = playable_callers(self.scratch)
         stack.enter_context(host_read_only([self.scratch, *writable]))
         self.cgroups = stack.enter_context(own_cgroups())
+        os.chdir("/")
         self.family = Tracer()
         stack.callback(self.family.kill_visitors)
         stack.callback(self.family.residents.clear)
