@@ -138,6 +138,9 @@ int worker_start(struct request *request, const struct worker_call *call, struct
     launch.fds[STDOUT_FILENO] = call->stdout_fd ? *call->stdout_fd : -1;
     if (session_lend(request, &launch, &env, error) < 0)
         return -1;
+    /* An absolute path must work though the directory is gone, or is closed to the user. */
+    if (json_string(request->params, "path", "")[0] == '/')
+        launch.directory = "/";
 
     struct worker *worker = xcalloc(1, sizeof(*worker));
     *worker = (struct worker){

@@ -435,3 +435,9 @@ def test_search_is_bounded_for_costly_patterns(box, work):
     error = refusal(box, "file.search", pattern="((a{250}){250}){100}", timeout=100)
     assert error.kind == "bad_pattern"
     assert "memory" in str(error)
+
+
+def test_an_absolute_path_does_not_need_the_working_directory(box):
+    box.out("echo here >/tmp/a; mkdir /tmp/gone; cd /tmp/gone; rmdir /tmp/gone")
+    assert box.call("file.read", path="/tmp/a", shell="main")["content"] == "here\n"
+    assert refusal(box, "file.read", path="../a", shell="main").kind == "not_found"
