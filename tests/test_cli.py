@@ -53,6 +53,20 @@ def test_a_signal_reaches_the_command(hutch, runner, number):
         assert process.wait(20) == 9
 
 
+def test_bulk_output_is_whole_in_a_pipe_that_does_not_block_until_its_reader_leaves(hutch, runner):
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+    count = (
+        "seq 400000 >/tmp/numbers; while dd if=/tmp/numbers bs=1M status=none; do :; done; exit 7"
+    )
+    expected = "".join(f"{number}\n" for number in range(1, 400001)).encode() * 3
+    with hutch.popen(*runner, "sh", "-c", count, stdout=writer) as process:
+        os.close(writer)
+        with open(reader, "rb") as output:
+            assert output.read(len(expected)) == expected
+        assert process.wait(60) == 7
+
+
 def test_a_reader_that_leaves_ends_the_writer(hutch, runner):
     with hutch.popen(*runner, "yes", stdout=subprocess.PIPE) as process:
         process.stdout.close()
