@@ -20,6 +20,9 @@
 #include <unistd.h>
 
 #define CHUNK (128 * KIB)
+/* A read of this much means that the copying is what holds the stream up. */
+#define BULK (64 * KIB)
+#define ROOMY_PIPE (256 * KIB)
 #define RETRY_INTERVAL 0.1
 
 struct outcome {
@@ -63,12 +66,63 @@ static ssize_t copy_chunk(struct pump *pump)
     return result < 0 ? -1 : size;
 }
 
+/* The same, with no copy. A splice takes the locks of both its pipes, so it goes by way of a third:
+ * a command that locks its own must not get the caller's too. */
+static ssize_t splice_chunk(struct pump *pump, const int between[2])
+{
+    ssize_t size = splice(pump->from, NULL, between[1], NULL, ROOMY_PIPE, SPLICE_F_NONBLOCK);
+    if (size <= 0)
+        return size < 0 && (errno == EAGAIN || errno == EINTR) ? 0 : -1;
+    pump->steps++;
+    for (ssize_t left = size; left > 0 && !pump->failure;) {
+        ssize_t moved = splice(between[0], NULL, pump->to, NULL, (size_t)left, 0);
+        if (moved >= 0)
+            left -= moved;
+        else if ((errno != EAGAIN && errno != EINTR) || !await_ready(pump->to, POLLOUT, -1))
+            pump->failure = errno;
+    }
+    pump->steps++;
+    return pump->failure ? -1 : size;
+}
+
+static bool is_pipe(int fd)
+{
+    struct stat status;
+    return fstat(fd, &status) == 0 && S_ISFIFO(status.st_mode);
+}
+
+/* Not from the start, since a user's pipes share an allowance. Input is never spliced, which would
+ * hand the sandbox pages of the caller's files and memory. */
+static void prepare_for_bulk(const struct pump *pump, int between[2])
+{
+    fcntl(pump->is_input ? pump->to : pump->from, F_SETPIPE_SZ, (int)ROOMY_PIPE);
+    if (!pump->is_input && is_pipe(pump->from) && is_pipe(pump->to) &&
+        pipe2(between, O_CLOEXEC) == 0)
+        fcntl(between[0], F_SETPIPE_SZ, (int)ROOMY_PIPE);
+}
+
+/* Returns -1 if no more can be copied, and else once the command has ended. */
+static ssize_t copy_until_stopped(struct pump *pump)
+{
+    int between[2] = {-1, -1};
+    bool is_prepared = false;
+    ssize_t copied = 0;
+    while (copied >= 0 && await_ready(pump->from, POLLIN, pump->stop)) {
+        bool is_bulk = copied >= (ssize_t)BULK;
+        if (is_bulk && !is_prepared)
+            prepare_for_bulk(pump, between);
+        is_prepared |= is_bulk;
+        copied = is_bulk && between[0] >= 0 ? splice_chunk(pump, between) : copy_chunk(pump);
+    }
+    close_fd(&between[0]);
+    close_fd(&between[1]);
+    return copied;
+}
+
 static void *run_pump(void *argument)
 {
     struct pump *pump = argument;
-    ssize_t copied = 0;
-    while (copied >= 0 && await_ready(pump->from, POLLIN, pump->stop))
-        copied = copy_chunk(pump);
+    ssize_t copied = copy_until_stopped(pump);
 
     /* The command's children may keep the pipe open and go on writing, so its end is not awaited.
      */
