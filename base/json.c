@@ -34,8 +34,8 @@ static int check_text(const char *text, size_t size, bool *has_nul, struct error
     long depth = 0;
     long values = 0;
     for (size_t at = 0; at < size;) {
-        int length = utf8_length(text + at, size - at);
         char c = text[at];
+        int length = (unsigned char)c < 0x80 ? 1 : utf8_length(text + at, size - at);
         if (length <= 0 || c == '\0')
             return fail_at(error, text, at, "not UTF-8 text");
         if (in_string && c == '\\' && at + 1 < size && strchr("\\\"", text[at + 1])) {
@@ -132,7 +132,7 @@ void json_add_bytes(cJSON *object, const char *key, const char *data, size_t siz
     size_t copied = 0;
     for (size_t at = 0; at < size;) {
         unsigned char byte = (unsigned char)data[at];
-        int length = utf8_length(data + at, size - at);
+        int length = byte < 0x80 ? 1 : utf8_length(data + at, size - at);
         if (length > 0 && byte >= ' ' && byte != '"' && byte != '\\') {
             at += (size_t)length;
             continue;

@@ -10,6 +10,8 @@
 #include <unistd.h>
 
 #define READ_SIZE (64 * KIB)
+/* A read of this much suggests that there is more. */
+#define TERMINAL_READ (2 * KIB)
 
 static bool continues_character(char byte)
 {
@@ -57,7 +59,10 @@ static void on_readable(void *owner, uint32_t events)
 {
     (void)events;
     struct output *output = owner;
-    size_t got = read_some(output);
+    /* A terminal gives only a little at a time, and each call of the owner has its cost. */
+    size_t got = 0;
+    for (size_t last = TERMINAL_READ; last >= TERMINAL_READ && got < READ_SIZE; got += last)
+        last = read_some(output);
     if (output->finished && !watch_is_open(&output->source))
         output->finished(output->waiter);
     else if (!output->finished && got > 0 && output->arrived)
