@@ -44,6 +44,15 @@ static int remove_cgroup(int parent, const char *name)
     return -1;
 }
 
+/* The ones that hutch makes, which saves listing the hundreds of files around them. */
+static void remove_known_children(const char *path)
+{
+    static const char *const children[] = {GROUP_INIT, GROUP_LEAF, GROUP_COMMANDS};
+    AUTO_CLOSE int cgroup = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    for (size_t i = 0; cgroup >= 0 && i < COUNT(children); i++)
+        unlinkat(cgroup, children[i], AT_REMOVEDIR);
+}
+
 /* A damaged note must not turn this on anything but a cgroup of hutch's. */
 static bool is_sandbox_cgroup(const char *path)
 {
@@ -61,7 +70,10 @@ static int remove_all(const char *note, struct error *error)
     AUTO_FREE char *lines = xstrdup(note);
     for (char *rest = lines; rest;) {
         const char *path = strsep(&rest, "\n");
-        if (is_sandbox_cgroup(path) && remove_cgroup(AT_FDCWD, path) < 0)
+        if (!is_sandbox_cgroup(path))
+            continue;
+        remove_known_children(path);
+        if (remove_cgroup(AT_FDCWD, path) < 0)
             result = fail_errno(error, "cannot remove the cgroup %s", path);
     }
     return result;
