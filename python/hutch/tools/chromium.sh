@@ -20,8 +20,8 @@ APT::Sandbox::User "root";
 END
 # One of the machine's other sources may fail. If Debian's does, so does the next step.
 apt-get -qq -c apt.conf update || true
-apt-get -qq -c apt.conf --simulate install chromium-headless-shell libstdc++6 fonts-liberation \
-    fonts-noto-color-emoji fonts-wqy-microhei >plan
+apt-get -qq -c apt.conf --simulate install chromium-headless-shell libatomic1 libstdc++6 \
+    p11-kit-modules fonts-liberation fonts-noto-color-emoji fonts-wqy-microhei >plan
 # These bring the drivers of graphics cards, which are as large as the rest, and are never loaded.
 awk '$1 == "Inst" && $2 !~ /mesa|llvm|libz3/ { print $2 }' plan |
     xargs apt-get -qq -c apt.conf download
@@ -33,8 +33,11 @@ done
 rm -f tree/usr/lib/chromium/libVk* tree/usr/lib/chromium/chrome_crashpad_handler
 mv tree/usr/lib/chromium/* tree/usr/share/fonts tree/usr/share/doc/chromium-common/copyright "$PREFIX"
 find tree -type f -name 'ld-linux-*' -exec cp {} "$PREFIX/ld.so" \;
-# NSS loads the first three when it needs them. The others are for Playwright's Node.
-for name in libsoftokn3.so libfreeblpriv3.so libnssckbi.so libdl.so.2 libpthread.so.0 libstdc++.so.6; do
+# In place of NSS's list of authorities, one that reads the image's /etc/ssl/certs.
+find tree -type f -name p11-kit-trust.so -exec cp {} "$PREFIX/libnssckbi.so" \;
+# NSS loads the first two when it needs them. The others are for Playwright's Node.
+for name in libsoftokn3.so libfreeblpriv3.so libatomic.so.1 libdl.so.2 libpthread.so.0 librt.so.1 \
+    libstdc++.so.6; do
     cp "$(find tree -name "$name" -print -quit)" "$PREFIX"
 done
 folders=$(find "$PWD/tree" -type d \( -name '*-linux-gnu' -o -name pulseaudio \) -printf %p:)

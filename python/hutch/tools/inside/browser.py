@@ -72,7 +72,11 @@ class Worker:
             action_mapping=actions.to_python_code,
             pw_chromium_kwargs={"executable_path": settings["chromium"]},
         )
-        self.env.reset()
+        try:
+            self.env.reset()
+        except Exception as error:  # Playwright raises a plain one when its driver dies.
+            advice = "It needs about 500 MiB of memory, 150 threads and a writable $TMPDIR."
+            raise Crash(f"Chromium did not start: {str(error)[:2000]}\n{advice}") from None
         self.watch(self.env.page)
         self.env.context.on("page", self.watch)
 

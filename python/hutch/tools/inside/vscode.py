@@ -81,7 +81,10 @@ def make_data_folder() -> Path:
     """Settings and extensions are the user's, and stay out of the workspace."""
     data = Path.home() / ".local/share/hutch-vscode"
     settings = data / "User/settings.json"
-    if not settings.exists():
+    try:
         settings.parent.mkdir(parents=True, exist_ok=True)
-        settings.write_text(json.dumps(FIRST_SETTINGS, indent=4) + "\n")
+        if not settings.exists():
+            settings.write_text(json.dumps(FIRST_SETTINGS, indent=4) + "\n")
+    except OSError as error:
+        raise Refusal(f"VS Code needs a writable $HOME: {error}", kind="tool_failed") from error
     return data
