@@ -224,6 +224,8 @@ def bench_memory(hutch: str, gigabytes: float) -> None:
         time.sleep(IDLE_SECONDS)
         figures = "PSS, with one shell and no other sandbox"
         report("idle supervisor and init", figures, sandbox.pss() / MIB, 1, " MiB")
+        own = sum(field(path / "smaps_rollup", "Pss_Anon") for path in sandbox.processes()) / 1024
+        report("  without their programs' pages", "which all sandboxes share", own, None, " MiB")
         report("  wake-ups", f"in {IDLE_SECONDS} s", context_switches(sandbox) - switches, 0, "")
 
         replies = []
