@@ -40,7 +40,7 @@ def _check(action: Json) -> None:
 class Executor:
     """Acts as the sandbox's own user. Any thread may use it. Make a new one after a restart.
 
-    The sandbox's `workdir` should be `workspace`. `idle_timeout` is the soft timeout, in seconds.
+    Commands start in `workspace`. `idle_timeout` is the soft timeout, in seconds.
     """
 
     def __init__(

@@ -117,8 +117,18 @@ def default_network() -> Json:
     return {"net": "nat"}
 
 
-def _layers(image: str) -> list[str] | None:
-    return next((item["layers"] for item in images.list_images() if item["name"] == image), None)
+def _stored() -> dict[str, Json]:
+    return {item["name"]: item for item in images.list_images()}
+
+
+def _is_made_of(image: str, base: str) -> bool:
+    """The times tell of a new base that differs only in its settings."""
+    stored = _stored()
+    if image not in stored or base not in stored:
+        return False
+    below = stored[base]["layers"]
+    is_newer: bool = stored[image]["created"] >= stored[base]["created"]
+    return is_newer and stored[image]["layers"][: len(below)] == below
 
 
 class _Builder:
@@ -127,23 +137,21 @@ class _Builder:
 
     def obtain(self, image: str, pull: Any) -> str:
         """Pulls or bootstraps it if need be. Returns its name as the store spells it."""
-        if pull != "always" and _layers(image) is not None:
+        if pull != "always" and image in _stored():
             return image
         self._on_build()
         with Sandbox(image, pull=pull) as box:
             return str(box.call("inspect")["image"])
 
     def add(self, base: str, what: str, script: str, **env: str) -> str:
-        """The image that `script` makes of `base`."""
-        stored = {item["name"]: item for item in images.list_images()}
-        origin = [stored[base][key] for key in ("layers", "digest", "created")]
-        key = hashlib.sha256(json.dumps([origin, script, env]).encode()).hexdigest()[:16]
+        """The image that `script` makes of `base`. It replaces the one made of an older `base`."""
+        key = hashlib.sha256(json.dumps([base, script, env]).encode()).hexdigest()[:16]
         image = f"hutch-openhands:{key}"
-        if image in stored and not self._rebuild:
+        if not self._rebuild and _is_made_of(image, base):
             return image
         self._on_build()
         with self._take_turn(base, key) as box:
-            if self._rebuild or _layers(image) is None:
+            if self._rebuild or not _is_made_of(image, base):
                 self._run(box, what, script, env)
                 box.snapshot(image)
         return image

@@ -33,7 +33,8 @@ _QUIET_SECONDS = 60
 _ASK_FACTS = (
     r"{ \builtin printf '\36%s\37' "
     r'"${!:--1}" "${USER-}" "${HOSTNAME-}"; '
-    r"\builtin printf '\36'; \builtin type -P python ||:; \builtin printf '\37'; STATUS} 2>/dev/null"
+    r"\builtin printf '\36'; \builtin type -P python ||:; \builtin printf '\37'; "
+    "STATUS} 2>/dev/null"
 )
 _FACT = re.compile("\x1e([^\x1e\x1f]*)\x1f")
 
@@ -87,8 +88,16 @@ class Shell:
         return next((shell for shell in self._box.shells() if shell["name"] == self._name), {})
 
     def adopt(self) -> None:
-        """Takes over the state of a shell of this name, if the sandbox has one."""
-        self.cwd, self._is_running = self._listed().get("cwd", self.cwd), self.is_busy()
+        """Takes over the state of the sandbox's shell of this name, or else starts it."""
+        if listed := self._listed():
+            self.cwd, self._is_running = listed["cwd"], listed["state"] == "running"
+        else:
+            with contextlib.suppress(BusyError):
+                self.enter()
+
+    def enter(self) -> bool:
+        """Whether a new shell could go to its directory."""
+        return self.run_quietly(f"cd -- {shlex.quote(self.cwd)} 2>/dev/null").exit_code == 0
 
     def is_busy(self) -> bool:
         """Also while the agent has not yet been told how its command ended."""
@@ -215,7 +224,7 @@ def run_static(box: Sandbox, args: Json, timeout: float, cwd: str, idle_timeout:
     name = f"static-{uuid.uuid4().hex[:12]}"
     shell = Shell(box, name, cwd, idle_timeout)
     try:
-        if shell.run_quietly(f"cd -- {shlex.quote(cwd)} 2>/dev/null").exit_code != 0:
+        if not shell.enter():
             return error(f"Cannot run the command in {cwd}: there is no such directory.")
         return shell.run(args, timeout)
     finally:

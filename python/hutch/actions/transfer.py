@@ -25,6 +25,7 @@ from hutch.sandbox import Sandbox
 _MAX_ENTRIES = 50_000
 _MAX_UNZIPPED = 8 << 30
 _MAX_ZIPPED_FILES = 1_000_000
+_MAX_LINKED = 256 << 20  # many links can lead to one large file
 
 
 def _is_folder(box: Sandbox, folder: str, entry: FileInfo) -> bool:
@@ -92,13 +93,15 @@ def download_zip(box: Sandbox, folder: str, archive: IO[bytes]) -> None:
     ):
         if not is_folder:
             return
-        copy = os.path.join(private, "copy")
+        copy, left_for_links = os.path.join(private, "copy"), _MAX_LINKED
         box.download(f"{folder}/.", copy)
         for path, is_link in _walk(copy):
             name = os.fsencode(os.path.relpath(path, copy)).decode(errors="replace")
             if is_link:
                 with contextlib.suppress(HutchError):
-                    content.writestr(name, box.read_bytes(f"{folder}/{name}"))
+                    data = box.read_bytes(f"{folder}/{name}", max_size=left_for_links)
+                    left_for_links -= len(data)
+                    content.writestr(name, data)
             else:
                 os.chmod(path, stat.S_IMODE(os.lstat(path).st_mode) | stat.S_IRUSR)
                 content.write(path, name)

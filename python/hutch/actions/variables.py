@@ -22,7 +22,7 @@ def _export(name: str, value: str) -> bytes:
     """One line, whatever the value."""
     if not _NAME.fullmatch(name) or "\0" in value:
         raise InvalidArgumentError(
-            f"cannot set the variable {name!r}: a name has letters, digits and _, and a value no NUL"
+            f"cannot set the variable {name!r}: use letters, digits and _, and no NUL in a value"
         )
     quoted = _NEEDS_ESCAPE.sub(lambda match: f"\\x{ord(match[0]):02x}", value)
     return f"export {name}=$'{quoted}'\n".encode(errors="surrogateescape")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from hutch._program import Program
 from hutch.actions import Machine, default_network, prepare_image, survey
-from hutch.errors import InvalidArgumentError, UnsupportedError
+from hutch.errors import InvalidArgumentError, NotFoundError, UnsupportedError
 from hutch.openhands._docker_options import parse_run_arguments, parse_volumes
 from hutch.openhands._ports import parse_range
 from hutch.results import Json
@@ -67,6 +67,9 @@ class Settings:
 
     def __init__(self, config: OpenHandsConfig, warn: Callable[[str], None]) -> None:
         self._config, self._warn = config, warn
+        self._named_volumes = os.path.abspath(
+            os.path.expanduser(f"{config.file_store_path}/volumes")
+        )
         own = _own_options(config)
         self.port_range = parse_range(own.pop("port_range", None))
         self._check_the_rest()
@@ -101,6 +104,9 @@ class Settings:
             raise UnsupportedError(
                 "hutch's browser has no BrowserGym benchmarks; remove sandbox.browsergym_eval_env"
             )
+        idle = sandbox.runtime_startup_env_vars.get("NO_CHANGE_TIMEOUT_SECONDS", "10")
+        if not idle.strip().isdecimal():
+            raise InvalidArgumentError(f"NO_CHANGE_TIMEOUT_SECONDS is {idle!r}; give whole seconds")
         if sandbox.runtime_extra_build_args:
             self._warn("sandbox.runtime_extra_build_args is ignored: there is no docker build")
         if sandbox.additional_networks:
@@ -112,8 +118,7 @@ class Settings:
     def _volumes(self) -> list[tuple[str, str, str]]:
         config = self._config
         if config.sandbox.volumes:
-            store = os.path.abspath(os.path.expanduser(config.file_store_path))
-            return parse_volumes(config.sandbox.volumes, os.path.join(store, "volumes"))
+            return parse_volumes(config.sandbox.volumes, self._named_volumes)
         if config.workspace_mount_path:
             source = os.path.abspath(os.path.expanduser(config.workspace_mount_path))
             return [(source, config.workspace_mount_path_in_sandbox, "rw")]
@@ -192,11 +197,25 @@ class Settings:
             "ports": f"{self.port_range[0]}-{self.port_range[-1]}",
         }
 
+    def _make_source(self, source: str, mode: str) -> None:
+        """Docker makes any. But a path that is far from there is most often another machine's."""
+        parent = os.path.dirname(source)
+        if parent == self._named_volumes:
+            os.makedirs(source, exist_ok=True)
+        elif mode == "rw" and os.access(parent, os.W_OK):
+            os.makedirs(source, exist_ok=True)
+            self._warn(f"the volume {source} was missing, so it starts empty")
+        else:
+            raise NotFoundError(
+                f"the volume {source} does not exist. If OpenHands runs in a container, mount the "
+                "folder there, and name the path that it has in that container"
+            )
+
     def prepare(self, on_build: Callable[[], None]) -> Json:
         """Makes the image and any missing source of a volume. Returns the sandbox's options."""
         for source, _, mode in self._volumes():
-            if mode == "rw" and not os.path.lexists(source):
-                os.makedirs(source)
+            if not os.path.lexists(source):
+                self._make_source(source, mode)
         if not self.has_layers:
             return self.options | {"image": self._image()}
         config, uid = self._config, None

@@ -8,6 +8,7 @@ import contextlib
 import json
 import os
 import shutil
+import sys
 import tempfile
 import threading
 import urllib.parse
@@ -15,7 +16,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import openhands.runtime
 from openhands.core.config.mcp_config import MCPConfig, MCPSHTTPServerConfig, MCPStdioServerConfig
 from openhands.core.exceptions import (
     AgentRuntimeBuildError,
@@ -62,6 +62,9 @@ class NativeRuntime(Runtime):
     # The sandbox's life
 
     async def connect(self) -> None:
+        if self._is_closed:
+            self._is_closed = False
+            atexit.register(self.close)
         self.set_runtime_status(RuntimeStatus.STARTING_RUNTIME)
         try:
             await asyncio.to_thread(self._connect)
@@ -90,6 +93,9 @@ class NativeRuntime(Runtime):
             )
             self.set_runtime_status(RuntimeStatus.RUNTIME_STARTED)
         self._take(box)
+        if self._is_closed:  # while the image was being made
+            self._is_closed = False
+            raise StoppedError("the runtime was closed before it had connected")
         self.setup_initial_env()
 
     def _take(self, box: Sandbox) -> None:
@@ -101,7 +107,7 @@ class NativeRuntime(Runtime):
             browser=self.config.enable_browser,
             idle_timeout=layout.idle_timeout,
         )
-        self._is_closed, self._editor = False, None
+        self._editor = None
         if self.config.enable_browser and not self.attach_to_existing:
             from hutch.actions.browse import announce_viewer
 
@@ -308,4 +314,4 @@ class NativeRuntime(Runtime):
 
 
 # When this module is imported before OpenHands, the search for runtimes finds it half made.
-vars(openhands.runtime).get("_ALL_RUNTIME_CLASSES", {}).setdefault("native", NativeRuntime)
+vars(sys.modules["openhands.runtime"]).get("_ALL_RUNTIME_CLASSES", {})["native"] = NativeRuntime
