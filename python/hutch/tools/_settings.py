@@ -81,7 +81,9 @@ def _add_indexes(settings: Settings, pip: dict[str, str]) -> None:
         env["PIP_TRUSTED_HOST"] = env["UV_INSECURE_HOST"] = hosts
     if retries := pip.get("retries"):
         env["PIP_RETRIES"] = env["UV_HTTP_RETRIES"] = retries
-    env["UV_INDEX_STRATEGY"] = "unsafe-best-match"  # as pip does
+    # As pip does. With that, uv no longer says when an index refuses a login.
+    if "UV_EXTRA_INDEX_URL" in env:
+        env["UV_INDEX_STRATEGY"] = "unsafe-best-match"
     env.update({name: os.environ[name] for name in os.environ if name.startswith(_UV_PREFIXES)})
     if index := env.get("UV_DEFAULT_INDEX") or env.get("UV_INDEX_URL"):
         env.setdefault("PIP_INDEX_URL", index)
