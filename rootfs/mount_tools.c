@@ -7,6 +7,9 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
+/* The cache's locks lie beside this folder, since whoever can read a file can lock it. */
+#define SHOWN "parts"
+
 char *tools_find(const struct store *store, struct error *error)
 {
     const char *chosen = getenv("HUTCH_TOOLS");
@@ -14,7 +17,8 @@ char *tools_find(const struct store *store, struct error *error)
         error_set(error, "failed", 0, "HUTCH_TOOLS is '%s'; give an absolute path", chosen);
         return NULL;
     }
-    AUTO_FREE char *path = chosen && *chosen ? xstrdup(chosen) : xasprintf("%s/tools", store->path);
+    AUTO_FREE char *path = chosen && *chosen ? xasprintf("%s/" SHOWN, chosen)
+                                             : xasprintf("%s/tools/" SHOWN, store->path);
     char *real = realpath(path, NULL);
     /* Every user inside must be able to read it, whatever the caller's umask. */
     if (!real && errno == ENOENT && make_directories(AT_FDCWD, path, 0755) == 0 &&

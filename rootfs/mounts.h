@@ -109,7 +109,7 @@ int mounts_build(const struct mount_plan *plan,
                  struct error *error);
 void mounts_release(struct mount_plan *plan);
 
-/* The real path of the cache of tools, which is made if it is missing. */
+/* The real path of what is shown of the cache of tools, which is made if it is missing. */
 char *tools_find(const struct store *store, struct error *error);
 /* Refuses a cache that would show the store, or that a volume would make writable. */
 int tools_check(const char *cache, const struct store *store, const struct mounts_spec *spec,

@@ -25,22 +25,23 @@ WHEEL = "tiny-1-py3-none-any.whl"
 
 @pytest.fixture
 def empty(local, monkeypatch):
-    """The path of a cache of this test's own."""
+    """The parts of a cache of this test's own."""
     folder = local.folder() / "tools"
     monkeypatch.setenv("HUTCH_TOOLS", str(folder))
-    return folder
+    return folder / "parts"
 
 
 @pytest.fixture
 def seeded(local, monkeypatch):
     """A cache of this test's own, which has Python and uv."""
-    folder = local.folder()
+    folder = local.folder() / "parts"
+    folder.mkdir(0o755)
     with package.Sandbox() as box:
         shared = open_cache(box)
         for part in (OWN_PYTHON, UV):
             names = (part.key(shared.target), os.path.basename(shared.install(part)))
             subprocess.run(["cp", "-a", *names, folder], cwd=shared.source, check=True)
-    monkeypatch.setenv("HUTCH_TOOLS", str(folder))
+    monkeypatch.setenv("HUTCH_TOOLS", str(folder.parent))
     return folder
 
 
@@ -55,7 +56,9 @@ class Index(http.server.BaseHTTPRequestHandler):
         self.send_header("Content-Type", "text/html")
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
-        self.wfile.write(body)
+        self.wfile.write(body if self.command == "GET" else b"")
+
+    do_HEAD = do_GET
 
     def log_message(self, *_):
         pass
@@ -70,7 +73,7 @@ def index():
 
 
 def contents(cache):
-    return sorted(path.name.split("-")[0] for path in cache.glob("[!.]*"))
+    return sorted(path.name.split("-")[0] for path in cache.iterdir())
 
 
 @pytest.mark.parametrize("level", ["full", "confined"])
@@ -131,11 +134,13 @@ def test_an_install_takes_the_callers_index_and_proxy(seeded, index, monkeypatch
 
 
 def test_no_volume_makes_the_cache_writable_or_shows_the_store(local, empty, monkeypatch):
-    package.Sandbox(volume=f"{empty.parent}:/work:ro").close()
+    linked = local.folder()
+    (linked / "parts").symlink_to(local.home)
+    package.Sandbox(volume=f"{empty.parent.parent}:/work:ro").close()
     package.Sandbox(volume=f"{empty.parent}:/work", tools=False).close()
     with pytest.raises(package.HutchError, match="holds the tools"):
         package.Sandbox(volume=f"{empty.parent}:/work")
-    for path, message in ((local.home, "holds the store"), ("tools", "absolute")):
+    for path, message in ((linked, "holds the store"), ("tools", "absolute")):
         monkeypatch.setenv("HUTCH_TOOLS", str(path))
         with pytest.raises(package.HutchError, match=message):
             package.Sandbox()
@@ -173,8 +178,8 @@ with hutch.Sandbox() as box:
 """
     env = {"HUTCH_PROGRAM": str(each_hutch.program)}
     said = each_hutch.host("python3", "-c", code, cwd=folder, env=env).stdout
-    assert said == f"{each_hutch.home}/tools hello\n"
-    assert not list(each_hutch.home.glob("tools/note-*"))
+    assert said == f"{each_hutch.home}/tools/parts hello\n"
+    assert not list(each_hutch.home.glob("tools/parts/note-*"))
 
 
 def test_a_filled_cache_serves_a_default_container_with_no_network(local, container):  # noqa: F811
@@ -187,13 +192,13 @@ def test_a_filled_cache_serves_a_default_container_with_no_network(local, contai
     folder = inner.folder()
     shutil.copytree(Path(PACKAGES) / "hutch", folder / "hutch")
     # As a Dockerfile would leave it: at another path, and root's.
-    (folder / "tools").mkdir(0o755)
-    subprocess.run(["cp", "-a", *names, folder / "tools"], cwd=cache.source, check=True)
+    (folder / "parts").mkdir(0o755)
+    subprocess.run(["cp", "-a", *names, folder / "parts"], cwd=cache.source, check=True)
     code = """
 import hutch
 with hutch.Sandbox() as box:
     print(box.level, box.tool("editor", command="view", path="/etc/passwd")["output"])
 """
-    env = {"HUTCH_PROGRAM": str(inner.program), "HUTCH_TOOLS": f"{folder}/tools"}
+    env = {"HUTCH_PROGRAM": str(inner.program), "HUTCH_TOOLS": str(folder)}
     said = inner.host("python3", "-c", code, cwd=folder, env=env).stdout
     assert said.startswith("confined Here's the result")

@@ -27,7 +27,6 @@ from hutch.tools._installer import run_script
 from hutch.tools._parts import Part, Python
 
 INSIDE_PACKAGE = "hutch_tools"
-_LOCKS = ".locks"
 _PART = re.compile(r"(?P<key>[\w-]+-[0-9a-f]{12})(\.\w{8})?")
 
 
@@ -95,9 +94,9 @@ class Cache:
 
     @contextlib.contextmanager
     def _locked(self, key: str) -> Iterator[None]:
-        (self.source / _LOCKS).mkdir(mode=0o700, exist_ok=True)
-        # Whoever can open a file can lock it, and a confined sandbox can open any for reading.
-        lock = os.open(self.source / _LOCKS / key, os.O_WRONLY | os.O_CREAT, 0o200)
+        locks = self.source.with_name("locks")  # out of every sandbox's sight
+        locks.mkdir(mode=0o700, exist_ok=True)
+        lock = os.open(locks / key, os.O_WRONLY | os.O_CREAT, 0o600)
         try:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield

@@ -9,6 +9,7 @@ from __future__ import annotations
 import copy
 import functools
 import json
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -52,7 +53,7 @@ def open_cache(box: Sandbox) -> Cache:
         raise UnsupportedError(f"the sandbox {box.name} has no tools; start it with --tools")
     # An installer must see the same cache, whatever this process's variables say.
     program = copy.copy(cast("LocalBackend", box._backend).program)
-    program.env = program.env | {"HUTCH_TOOLS": tools["source"]}
+    program.env = program.env | {"HUTCH_TOOLS": os.path.dirname(tools["source"])}
     return Cache(program, box.level, Path(tools["source"]), tools["target"])
 
 

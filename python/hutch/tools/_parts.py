@@ -31,7 +31,7 @@ class Python:
     @property
     def is_known(self) -> bool:
         """A sandbox reports these, and they end up in a script and in the cache's keys."""
-        return bool(re.fullmatch(r"3\.([89]|1[0-5])", self.version)) and self.libc in _PLATFORMS
+        return bool(re.fullmatch(r"3\.([89]|1[0-9])", self.version)) and self.libc in _PLATFORMS
 
 
 @dataclass(frozen=True)
