@@ -8,51 +8,74 @@
 #include <string.h>
 #include <unistd.h>
 
+/* What is missing, or closed to the caller, is out of every command's reach too. After any other
+ * failure the path may well be there, and must not go unguarded. */
+static int unless_out_of_reach(const char *path, struct error *error)
+{
+    return errno == ENOENT || errno == ENOTDIR || errno == EACCES
+               ? 0
+               : fail_errno(error, "cannot look up %s, to protect it", path);
+}
+
+int guard_resolve(const char *path, char **real, struct error *error)
+{
+    *real = realpath(path, NULL);
+    return *real ? 0 : unless_out_of_reach(path, error);
+}
+
 /* Lists every folder and link that a look-up of the absolute `path` passes, by where it really is.
  * Replacing any of them would lead the next look-up elsewhere. */
-static void add_way(struct strings *way, const char *path)
+static int add_way(struct strings *way, const char *path, struct error *error)
 {
     for (const char *name = path + strspn(path, "/"); *name; name += strspn(name, "/")) {
         AUTO_FREE char *before = xstrndup(path, (size_t)(name - path));
         AUTO_FREE char *own_name = xstrndup(name, strcspn(name, "/"));
-        AUTO_FREE char *folder = realpath(before, NULL);
+        AUTO_FREE char *folder = NULL;
+        int result = guard_resolve(before, &folder, error);
         name += strlen(own_name);
         if (!folder)
-            return;
+            return result;
         if (strcmp(own_name, ".") == 0 || strcmp(own_name, "..") == 0)
             continue;
         AUTO_FREE char *step = xasprintf("%s/%s", folder[1] ? folder : "", own_name);
         char target[PATH_MAX] = "";
         bool is_link = readlink(step, target, sizeof(target) - 1) > 0;
-        if ((!is_link && errno != EINVAL) || strings_contain(way, step))
+        if (!is_link && errno != EINVAL)
+            return unless_out_of_reach(step, error);
+        if (strings_contain(way, step))
             continue;
         strings_add(way, step);
         if (is_link) {
             AUTO_FREE char *next = xasprintf("%s/%s", *target == '/' ? "" : folder, target);
-            add_way(way, next);
+            if (add_way(way, next, error) < 0)
+                return -1;
         }
     }
+    return 0;
 }
 
-void guards_find(struct mount_plan *plan)
+int guards_find(struct mount_plan *plan, struct error *error)
 {
     bool any_writable = false;
     for (size_t i = 0; i < plan->spec->volume_count; i++)
         any_writable |= plan->spec->volumes[i].mode == VOLUME_RW;
     if (!any_writable)
-        return;
+        return 0;
 
-    add_way(&plan->pinned, plan->store->location);
+    if (add_way(&plan->pinned, plan->store->location, error) < 0)
+        return -1;
     static const char *const parts[] = {"bin/hutch", "libexec/hutch", "share/hutch"};
     for (size_t i = 0; i < COUNT(parts); i++) {
         AUTO_FREE char *path = installed_path(parts[i]);
-        AUTO_FREE char *real = realpath(path, NULL);
-        add_way(&plan->pinned, path);
+        AUTO_FREE char *real = NULL;
+        if (guard_resolve(path, &real, error) < 0 || add_way(&plan->pinned, path, error) < 0)
+            return -1;
         if (real)
             strings_add(&plan->own_files, real);
     }
     /* A parent sorts before what is inside it. */
     strings_sort(&plan->pinned);
+    return 0;
 }
 
 bool is_own_file(const struct mount_plan *plan, const char *path)

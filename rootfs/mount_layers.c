@@ -139,7 +139,8 @@ static bool is_private_to_store(const struct mount_plan *plan, const char *path)
 int mounts_detach(struct mount_plan *plan, struct error *error)
 {
     const struct store *store = plan->store;
-    guards_find(plan);
+    if (guards_find(plan, error) < 0)
+        return -1;
     plan->flat = needs_flat_copies(plan);
     if (plan->spec->nested && nested_plan(plan, error) < 0)
         return -1;

@@ -117,7 +117,9 @@ int tools_check(const char *cache, const struct store *store, const struct mount
 
 /* For a sandbox with no mounts. Fills in `pinned` and `own_files` from the plan's store and spec.
  */
-void guards_find(struct mount_plan *plan);
+int guards_find(struct mount_plan *plan, struct error *error);
+/* realpath(3) for a path that is to be protected. Leaves `*real` NULL if it is out of reach. */
+int guard_resolve(const char *path, char **real, struct error *error);
 /* The machine's files and folders that the image "host" shows. */
 void host_image_paths(struct strings *found);
 

@@ -94,7 +94,7 @@ static void show(struct strings *readable, const char *path, const struct string
     }
 }
 
-static void show_system(const struct store *store, struct strings *readable)
+static int show_system(const struct store *store, struct strings *readable, struct error *error)
 {
     AUTO_STRINGS struct strings paths = {0};
     host_image_paths(&paths);
@@ -111,13 +111,16 @@ static void show_system(const struct store *store, struct strings *readable)
     strings_add(&hidden, store->path);
     /* A service's HOME is often "/", or a folder of programs that is not its own. */
     const char *variable = getenv("HOME");
-    AUTO_FREE char *home = variable ? realpath(variable, NULL) : NULL;
+    AUTO_FREE char *home = NULL;
+    if (variable && guard_resolve(variable, &home, error) < 0)
+        return -1;
     struct stat status;
     if (home && !holds_any(home, &shown) && !strings_contain(&shown, home) &&
-        stat(home, &status) == 0 && status.st_uid == geteuid())
+        (stat(home, &status) < 0 || status.st_uid == geteuid()))
         strings_add(&hidden, home);
     for (size_t i = 0; i < shown.count; i++)
         show(readable, shown.items[i], &hidden);
+    return 0;
 }
 
 /* At the full level, mounts cover the store in a volume and pin the way to it and to hutch. */
@@ -151,7 +154,8 @@ static int add_volumes(const struct supervisor *supervisor, struct confinement *
     const struct mounts_spec *mounts = &supervisor->spec.mounts;
     __attribute__((cleanup(mounts_release))) struct mount_plan guards = {.store = supervisor->store,
                                                                          .spec = mounts};
-    guards_find(&guards);
+    if (guards_find(&guards, error) < 0)
+        return -1;
     for (size_t i = 0; i < mounts->volume_count; i++) {
         const struct volume *volume = &mounts->volumes[i];
         if (check_volume(volume, &guards, error) < 0)
@@ -213,8 +217,8 @@ int confined_plan(const struct supervisor *supervisor, struct buffer *packed, st
     } else if (network->mode == NET_HOST) {
         confinement.reach = REACH_HOST;
     }
-    show_system(supervisor->store, &confinement.readable);
-    if (add_own_folders(supervisor, &confinement, error) < 0 ||
+    if (show_system(supervisor->store, &confinement.readable, error) < 0 ||
+        add_own_folders(supervisor, &confinement, error) < 0 ||
         add_volumes(supervisor, &confinement, error) < 0 ||
         add_tools(supervisor, &confinement, error) < 0 ||
         check_workdir(supervisor->spec.workdir, &confinement, error) < 0)
