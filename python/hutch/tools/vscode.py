@@ -27,6 +27,7 @@ async def main():
     machine = VirtualPackage.detect()
     records = await solve(["conda-forge"], ["code-server ==4.114.0"], virtual_packages=machine)
     await install(records, os.environ["PREFIX"], cache_dir="packages", show_progress=False)
+    os._exit(0)  # Rattler's threads can crash a Python that is shutting down.
 
 try:
     asyncio.run(main())
