@@ -21,7 +21,7 @@ END
 # One of the machine's other sources may fail. If Debian's does, so does the next step.
 apt-get -qq -c apt.conf update || true
 apt-get -qq -c apt.conf --simulate install chromium-headless-shell libatomic1 libstdc++6 \
-    p11-kit-modules fonts-liberation fonts-noto-color-emoji fonts-wqy-microhei >plan
+    p11-kit-modules fonts-dejavu-core fonts-liberation fonts-noto-color-emoji fonts-wqy-microhei >plan
 # These bring the drivers of graphics cards, which are as large as the rest, and are never loaded.
 awk '$1 == "Inst" && $2 !~ /mesa|llvm|libz3/ { print $2 }' plan |
     xargs apt-get -qq -c apt.conf download
@@ -31,7 +31,7 @@ done
 
 # Chromium looks for its data beside /proc/self/exe, which is the loader: so all is in one folder.
 rm -f tree/usr/lib/chromium/libVk* tree/usr/lib/chromium/chrome_crashpad_handler
-mv tree/usr/lib/chromium/* tree/usr/share/fonts tree/usr/share/doc/chromium-common/copyright "$PREFIX"
+mv tree/usr/lib/chromium/* tree/usr/share/fonts "$PREFIX"
 find tree -type f -name 'ld-linux-*' -exec cp {} "$PREFIX/ld.so" \;
 # In place of NSS's list of authorities, one that reads the image's /etc/ssl/certs.
 find tree -type f -name p11-kit-trust.so -exec cp {} "$PREFIX/libnssckbi.so" \;

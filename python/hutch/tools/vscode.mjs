@@ -1,6 +1,6 @@
-// Serves the VS Code of code-server to those who have the token, and nothing to anyone else. Runs in
-// the sandbox, on Node. Reads its settings as a line of JSON, says when it is ready, and ends with
-// its input. code-server's own front door knows only a password form.
+// Serves the VS Code of code-server to those who have the token, and nothing to anyone else:
+// code-server's own front door knows only a password form. Runs in the sandbox, on Node. Reads its
+// settings as a line of JSON, says when it is ready, and ends with its input.
 
 import { createHash, timingSafeEqual } from "node:crypto";
 import { once } from "node:events";
