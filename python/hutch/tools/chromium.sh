@@ -21,7 +21,8 @@ END
 # One of the machine's other sources may fail. If Debian's does, so does the next step.
 apt-get -qq -c apt.conf update || true
 apt-get -qq -c apt.conf --simulate install chromium-headless-shell libatomic1 libstdc++6 \
-    p11-kit-modules fonts-dejavu-core fonts-liberation fonts-noto-color-emoji fonts-wqy-microhei >plan
+    p11-kit-modules fonts-dejavu-core fonts-liberation fonts-noto-color-emoji \
+    fonts-wqy-microhei >plan
 # These bring the drivers of graphics cards, which are as large as the rest, and are never loaded.
 awk '$1 == "Inst" && $2 !~ /mesa|llvm|libz3/ { print $2 }' plan |
     xargs apt-get -qq -c apt.conf download
