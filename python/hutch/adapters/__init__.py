@@ -1,0 +1,1 @@
+"""hutch in other frameworks' terms. Each module needs the extra of its name."""
