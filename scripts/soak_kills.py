@@ -44,6 +44,8 @@ class Moment:
 
 def survey(rig: Rig, tally: Tally) -> Iterator[tuple[Call, Moment]]:
     for caller, story in itertools.product(rig.callers, tally.stories or STORIES):
+        if not tally.has_time():
+            return
         Moment(caller, story, None).play(tally, KILL)
         for call in rig.family.calls:
             moment = Moment(caller, story, call)
@@ -57,7 +59,7 @@ def harm(rig: Rig, tally: Tally, plan: Iterable[tuple[str, Moment]], code: int) 
             return
         moment.play(tally, code)
         tally.done[what if rig.family.has_struck else "calls that did not recur"] += 1
-    tally.is_whole = True
+    tally.is_whole = tally.has_time()
 
 
 def soak_kills(rig: Rig, tally: Tally) -> None:
