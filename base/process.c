@@ -14,7 +14,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-char *installed_path(const char *relative)
+static char *find_prefix(void)
 {
     char prefix[PATH_MAX];
     ssize_t length = readlink("/proc/self/exe", prefix, sizeof(prefix) - 1);
@@ -29,7 +29,16 @@ char *installed_path(const char *relative)
                          strcmp(end - strlen(helpers), helpers) == 0;
         end = is_helper ? end - strlen(helpers) : strrchr(prefix, '/');
     }
-    return xasprintf("%.*s/%s", end ? (int)(end - prefix) : 0, prefix, relative);
+    return xstrndup(prefix, end ? (size_t)(end - prefix) : 0);
+}
+
+/* Asked once, so that the files that are guarded are the files that are run. */
+char *installed_path(const char *relative)
+{
+    static char *prefix;
+    if (!prefix)
+        prefix = find_prefix();
+    return xasprintf("%s/%s", prefix, relative);
 }
 
 int close_other_fds(const int *keep, size_t count)

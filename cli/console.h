@@ -34,7 +34,7 @@ struct pump {
     int from, to;
     int stop; /* readable once the command has ended */
     bool is_input, is_running;
-    int failure;               /* errno of a write that failed */
+    int failure;               /* errno of a call that lost bytes */
     atomic_uint steps;         /* odd while it writes to the caller */
     struct watch first_output; /* until it runs */
     struct timer retry;

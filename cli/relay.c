@@ -26,15 +26,29 @@
 #define RETRY_INTERVAL 0.1
 
 struct outcome {
-    int failure; /* errno of a write that failed */
-    bool is_stuck, left_output;
+    int failure; /* errno of a call that lost bytes */
+    bool is_of_input, is_stuck, left_output;
 };
 
 /* False if the command ended first. */
-static bool await_ready(int fd, short event, int stop)
+static bool await_ready(struct pump *pump, int fd, short event, int stop)
 {
     struct pollfd waits[] = {{fd, event}, {stop, POLLIN}};
-    return TEMP_FAILURE_RETRY(poll(waits, COUNT(waits), -1)) > 0 && !waits[1].revents;
+    if (TEMP_FAILURE_RETRY(poll(waits, COUNT(waits), -1)) < 0)
+        pump->failure = errno;
+    return waits[0].revents && !waits[1].revents;
+}
+
+/* A reader that left has made its choice, and EIO is how a terminal ends. Bytes that are lost in
+ * any other way must be told. */
+static int end_with_errno(struct pump *pump, int fd)
+{
+    int code = errno;
+    struct stat status;
+    bool is_terminal = fstat(fd, &status) == 0 && S_ISCHR(status.st_mode);
+    if (code != EPIPE && !(code == EIO && is_terminal))
+        pump->failure = code;
+    return -1;
 }
 
 static int write_chunk(struct pump *pump, const char *data, size_t size)
@@ -44,9 +58,8 @@ static int write_chunk(struct pump *pump, const char *data, size_t size)
         if (written >= 0) {
             done += (size_t)written;
         } else if (errno != EAGAIN && errno != EINTR) {
-            pump->failure = errno;
-            return -1;
-        } else if (!await_ready(pump->to, POLLOUT, pump->is_input ? pump->stop : -1)) {
+            return end_with_errno(pump, pump->to);
+        } else if (!await_ready(pump, pump->to, POLLOUT, pump->is_input ? pump->stop : -1)) {
             return -1;
         }
     }
@@ -58,8 +71,13 @@ static ssize_t copy_chunk(struct pump *pump)
 {
     char data[CHUNK];
     ssize_t size = read(pump->from, data, sizeof(data));
-    if (size <= 0)
-        return size < 0 && (errno == EAGAIN || errno == EINTR) ? 0 : -1;
+    if (size < 0 && (errno == EAGAIN || errno == EINTR))
+        return 0;
+    /* An input that is no stream, or whose writer is gone, just has nothing more. */
+    if (size == 0 || (size < 0 && (errno == EBADF || errno == EISDIR || errno == ECONNRESET)))
+        return -1;
+    if (size < 0)
+        return end_with_errno(pump, pump->from);
     pump->steps += !pump->is_input;
     int result = write_chunk(pump, data, (size_t)size);
     pump->steps += !pump->is_input;
@@ -71,18 +89,23 @@ static ssize_t copy_chunk(struct pump *pump)
 static ssize_t splice_chunk(struct pump *pump, const int between[2])
 {
     ssize_t size = splice(pump->from, NULL, between[1], NULL, ROOMY_PIPE, SPLICE_F_NONBLOCK);
-    if (size <= 0)
-        return size < 0 && (errno == EAGAIN || errno == EINTR) ? 0 : -1;
+    if (size < 0)
+        return errno == EAGAIN || errno == EINTR ? 0 : end_with_errno(pump, pump->from);
     pump->steps++;
-    for (ssize_t left = size; left > 0 && !pump->failure;) {
+    ssize_t left = size;
+    while (left > 0) {
         ssize_t moved = splice(between[0], NULL, pump->to, NULL, (size_t)left, 0);
-        if (moved >= 0)
+        if (moved >= 0) {
             left -= moved;
-        else if ((errno != EAGAIN && errno != EINTR) || !await_ready(pump->to, POLLOUT, -1))
-            pump->failure = errno;
+        } else if (errno != EAGAIN && errno != EINTR) {
+            end_with_errno(pump, pump->to);
+            break;
+        } else if (!await_ready(pump, pump->to, POLLOUT, -1)) {
+            break;
+        }
     }
     pump->steps++;
-    return pump->failure ? -1 : size;
+    return size > 0 && left == 0 ? size : -1;
 }
 
 static bool is_pipe(int fd)
@@ -107,7 +130,7 @@ static ssize_t copy_until_stopped(struct pump *pump)
     int between[2] = {-1, -1};
     bool is_prepared = false;
     ssize_t copied = 0;
-    while (copied >= 0 && await_ready(pump->from, POLLIN, pump->stop)) {
+    while (copied >= 0 && await_ready(pump, pump->from, POLLIN, pump->stop)) {
         bool is_bulk = copied >= (ssize_t)BULK;
         if (is_bulk && !is_prepared)
             prepare_for_bulk(pump, between);
@@ -237,11 +260,12 @@ int relay_start(struct relay *relay, int master, struct error *error)
     return 0;
 }
 
-/* A reader that left has made its choice. Output lost in any other way must be told. */
 static void note_failure(const struct pump *pump, struct outcome *outcome)
 {
-    if (!pump->is_input && pump->failure && pump->failure != EPIPE && pump->failure != EIO)
-        outcome->failure = pump->failure;
+    if (!pump->failure)
+        return;
+    outcome->failure = pump->failure;
+    outcome->is_of_input = pump->is_input;
 }
 
 static void *close_ends(void *argument)
@@ -385,5 +409,7 @@ int relay_finish(struct relay *relay, struct error *error)
         notice("some output was not read: a process that the command left behind keeps its pipe "
                "locked");
     errno = outcome.failure;
-    return outcome.failure ? fail_errno(error, "cannot write the command's output") : 0;
+    const char *task =
+        outcome.is_of_input ? "read the command's input" : "write the command's output";
+    return outcome.failure ? fail_errno(error, "cannot %s", task) : 0;
 }

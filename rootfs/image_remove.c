@@ -78,7 +78,7 @@ static int read_held_layers(const struct store *store, const char *name, struct 
 {
     AUTO_FREE char *folder = xasprintf(STORE_WORK "/%s", name);
     AUTO_FREE char *path = xasprintf("%s/" WORK_HELD, folder);
-    if (faccessat(store->fd, path, F_OK, 0) < 0)
+    if (faccessat(store->fd, path, F_OK, 0) < 0 && (errno == ENOENT || errno == ENOTDIR))
         return 0;
     AUTO_CLOSE int abandoned = store_lock(store, folder, LOCK_SH | LOCK_NB, error);
     return abandoned >= 0 ? 0 : read_layers(store, path, layers, error);

@@ -3,6 +3,7 @@
  * Whoever adds a use of a layer holds a shared lock on STORE_IMAGES; whoever decides that a layer
  * has no use holds it exclusively. */
 #include "rootfs/images.h"
+#include "base/tree.h"
 
 #include "rootfs/nested.h"
 
@@ -34,11 +35,10 @@ char *image_record_file(const char *name)
 int store_list(const struct store *store, const char *path, struct strings *names,
                struct error *error)
 {
-    AUTO_DIR DIR *folder = open_dir(store->fd, path);
-    if (!folder)
+    /* A list that was cut short would have the layers of all the others taken for unused. */
+    AUTO_CLOSE int folder = openat(store->fd, path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (folder < 0 || read_names(folder, names, &(size_t){0}) < 0)
         return fail_errno(error, "cannot list %s/%s", store->path, path);
-    for (const struct dirent *entry; (entry = next_entry(folder));)
-        strings_add(names, entry->d_name);
     return 0;
 }
 

@@ -2,6 +2,7 @@
  * its capabilities, so it reads the files itself: NSS would load the image's code. */
 #include "exec/init/init.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <grp.h>
 #include <linux/openat2.h>
@@ -19,23 +20,29 @@ static void close_stream(FILE **stream)
         fclose(*stream);
 }
 
-/* NULL if it is missing, or not a plain file of a sane size. */
-static FILE *open_database(const char *path)
+/* Leaves `*file` NULL if it is missing, closed to us, or not a plain file of a sane size. Any other
+ * failure is an error, or a user's group would become root's. */
+static int open_database(const char *path, FILE **file)
 {
     AUTO_CLOSE int fd =
         open_resolved(AT_FDCWD, path, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0, RESOLVE_NO_MAGICLINKS);
     struct stat status;
-    if (fd < 0 || fstat(fd, &status) < 0 || !S_ISREG(status.st_mode) ||
-        (size_t)status.st_size > MAX_DATABASE_SIZE)
-        return NULL;
-    return fdopen(take_fd(&fd), "r");
+    if (fd < 0 || fstat(fd, &status) < 0)
+        return errno == ENOENT || errno == ENOTDIR || errno == EACCES || errno == ELOOP ||
+                       errno == ENXIO
+                   ? 0
+                   : -1;
+    if (!S_ISREG(status.st_mode) || (size_t)status.st_size > MAX_DATABASE_SIZE)
+        return 0;
+    return (*file = fdopen(take_fd(&fd), "r")) ? 0 : -1;
 }
 
 static int read_user(const char *name, struct user *user, struct error *error)
 {
     uint64_t number = 0;
     bool is_number = parse_unsigned(name, &number);
-    __attribute__((cleanup(close_stream))) FILE *file = open_database("/etc/passwd");
+    __attribute__((cleanup(close_stream))) FILE *file = NULL;
+    int opened = open_database("/etc/passwd", &file);
     for (const struct passwd *entry; file && (entry = fgetpwent(file));) {
         if (is_number ? entry->pw_uid == number : strcmp(entry->pw_name, name) == 0) {
             *user = (struct user){.uid = entry->pw_uid,
@@ -45,6 +52,8 @@ static int read_user(const char *name, struct user *user, struct error *error)
             return 0;
         }
     }
+    if (opened < 0 || (file && ferror(file)))
+        return fail_errno(error, "cannot read the sandbox's /etc/passwd");
     if (!is_number && strcmp(name, "root") != 0)
         return fail_as(error, "unknown_user",
                        "the sandbox's /etc/passwd has no user '%s'; add it, or give a number",
@@ -69,7 +78,8 @@ static int read_groups(const char *named, uint32_t id_count, struct user *user, 
         user->gid = (gid_t)MIN(number, UINT32_MAX);
         return 0;
     }
-    __attribute__((cleanup(close_stream))) FILE *file = open_database("/etc/group");
+    __attribute__((cleanup(close_stream))) FILE *file = NULL;
+    int opened = open_database("/etc/group", &file);
     for (const struct group *entry; file && (entry = fgetgrent(file));) {
         if (named && strcmp(entry->gr_name, named) == 0) {
             user->gid = entry->gr_gid;
@@ -79,6 +89,8 @@ static int read_groups(const char *named, uint32_t id_count, struct user *user, 
             user->group_count < MAX_GROUPS - 1)
             user->groups[user->group_count++] = entry->gr_gid;
     }
+    if (opened < 0 || (file && ferror(file)))
+        return fail_errno(error, "cannot read the sandbox's /etc/group");
     if (named)
         return fail_as(error, "unknown_user",
                        "the sandbox's /etc/group has no group '%s'; add it, or give a number",

@@ -11,10 +11,11 @@
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define INIT_PATIENCE_MILLISECONDS 2
+#define INIT_PATIENCE_MILLISECONDS 1000
 
 /* Waits for the end of init or of the supervisor, or for the supervisor's SIGTERM. It holds the
  * channel open until nothing is left. */
@@ -24,12 +25,16 @@ static _Noreturn void keep(pid_t init, int proc, int signals)
     struct pollfd ends[] = {{pidfd_of(init), POLLIN}, {signals, POLLIN}, {INIT_CHANNEL, 0}};
     if (ends[0].fd >= 0)
         TEMP_FAILURE_RETRY(poll(ends, COUNT(ends), -1));
-    /* Init goes first, since a command that it still answers can change its group. It is waited
-     * for only briefly: it may be asleep on a lock that a command holds, and die only after that
-     * one. Most often it is the last, and then the machine's processes need not be listed. */
-    kill(init, SIGKILL);
+    /* Init is given the time to kill the rest, so that one of us is left should the other be killed
+     * meanwhile. But it may be asleep on a lock that a command holds, and die only after that one.
+     */
+    shutdown(INIT_CHANNEL, SHUT_RD);
+    /* Most often it was the last, and once it is reaped the machine's processes need no listing. If
+     * it lingers it goes first, since a command that it still answers can change its group. */
     if (poll(ends, 1, INIT_PATIENCE_MILLISECONDS) > 0)
         waitpid(init, NULL, WNOHANG);
+    else
+        kill(init, SIGKILL);
     proc_kill_descendants(proc);
     _exit(0);
 }
