@@ -153,15 +153,15 @@ def test_a_sandbox_without_the_cache_says_how_to_get_it(local):
             box.run_python("1")
 
 
-def test_the_command_lists_and_clears_only_what_was_installed(seeded, capsys):
-    (seeded / "mine").touch()
-    (seeded / "half-0123456789ab.abcdefgh").mkdir()
+def test_the_command_lists_and_clears_only_what_was_installed(empty, capsys):
     with package.Sandbox() as box:
         open_cache(box).install(Part("note", 'touch "$PREFIX/x"'))
+    (empty / "mine").touch()
+    (empty / "half-0123456789ab.abcdefgh").mkdir()
     assert main(["ls"]) == 0
-    assert f"{seeded}/note-" in capsys.readouterr().out
+    assert f"{empty}/note-" in capsys.readouterr().out
     assert main(["clear"]) == 0
-    assert contents(seeded) == ["mine"]
+    assert contents(empty) == ["mine"]
 
 
 def test_each_kind_of_caller_fills_a_cache_in_its_store(each_hutch):

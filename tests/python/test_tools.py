@@ -12,6 +12,8 @@ import pytest
 from harness import wait_until
 
 import hutch as package
+from hutch.tools._kit import open_cache
+from hutch.tools._parts import OWN_PYTHON
 
 PACKAGES = str(Path(package.__file__).parent.parent)
 SERVER = {"name": "test", "command": "python3", "args": ["/tmp/server.py"], "env": {"A": "b"}}
@@ -96,7 +98,7 @@ def test_the_kernel_is_the_images_python_and_makes_plots(box):
     check_pip_installs(box)
     assert box.exec(["python3", "-c", "import tiny"], cwd="/usr").exit_code == 0
 
-    cell = box.run_python("import matplotlib.pyplot as plt; plt.plot([1, 2]); plt.show()")
+    cell = box.run_python("import os, matplotlib.pyplot as plt; plt.plot([1, 2]); plt.show()")
     assert cell.error is None
     assert [image[:4] for image in cell.images] == [b"\x89PNG"]
     assert box.run_python("!echo [$$MPLBACKEND]").text == "[]\n"
@@ -111,8 +113,9 @@ def test_an_image_with_no_python_gets_one(box):
 
 
 def test_a_timeout_or_a_cancel_interrupts_the_cell_and_keeps_the_state(box):
-    cell = box.run_python("import time; x = 1; print('begun'); time.sleep(1000)", timeout=2)
-    assert cell.timed_out and "KeyboardInterrupt" in cell.error
+    box.run_python("import time; x = 1")
+    assert box.run_python("time.sleep(1000)", timeout=0.2).timed_out
+    assert box.run_python("x").text == "1"
 
     async def cancel():
         same = await package.AsyncSandbox.attach(box.name)
@@ -121,12 +124,12 @@ def test_a_timeout_or_a_cancel_interrupts_the_cell_and_keeps_the_state(box):
         task.cancel()
         await asyncio.gather(task, return_exceptions=True)
 
-    box.run_python("import time")
     asyncio.run(cancel())
     assert box.run_python("x").text == "2"
 
-    box.run_python("import signal; ignore = lambda: signal.signal(signal.SIGINT, signal.SIG_IGN)")
-    deaf = box.run_python("ignore(); time.sleep(1000)", timeout=2)
+    # Between cells the kernel ignores SIGINT, and this hook is what ends that.
+    box.run_python("get_ipython().kernel.pre_handler_hook = lambda: None")
+    deaf = box.run_python("time.sleep(1000)", timeout=0.2)
     assert deaf.timed_out and "state is lost" in deaf.error
     assert box.tool("python", code="1")["restarted"]
 
@@ -263,7 +266,9 @@ def test_tools_work_at_the_confined_level(local):
     with package.Sandbox(level="confined") as box:
         path = f"{box.run('pwd').cwd}/a"
         box.tool("editor", command="create", path=path, file_text="41")
-        assert box.run_python("int(open('a').read()) + 1").text == "42"
+        # The machine's own Python would cost the install of a second kernel.
+        own = f"{open_cache(box).install(OWN_PYTHON)}/bin/python3"
+        assert box.tool("python", code="int(open('a').read()) + 1", interpreter=own)["text"] == "42"
         assert box.run_python("import time; time.sleep(1000)", timeout=0.1).timed_out
 
 

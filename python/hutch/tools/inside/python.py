@@ -16,11 +16,12 @@ from ._kernel import Kernel
 from ._worker import Call, Json, Refusal, Spent, trusting_environment
 
 _SECONDS_TO_STOP = 5
+_INTERRUPTS = 2  # IPython swallows one that comes during its own callbacks
 _MAX_IMAGES = 24 << 20
 _MAX_PIECE = 1 << 20
 # `!command` runs on a terminal, which adds the carriage returns.
 _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\r(?=\n)")
-_USES_PLOTS = re.compile(r"(\b(import|from) +|%)matplotlib\b")
+_USES_PLOTS = re.compile(r"(\b(import|from) [\w., ]{0,200}|%)\bmatplotlib\b")
 _USES_READERS = re.compile(r"\bparse_(pdf|docx|latex|pptx)\b")
 _IGNORED = "The cell ignored the interrupt, so the kernel was killed. Its state is lost."
 
@@ -154,18 +155,20 @@ class Worker:
     def _run(kernel: Kernel, request: Json, call: Call) -> _Cell:
         cell, sent = _Cell(), kernel.execute(request["code"])
         deadline = time.monotonic() + request.get("timeout", float("inf"))
+        interrupts = 0
         while not (cell.is_idle and (cell.reply or cell.timed_out)):
             cell.take(*kernel.receive(sent))
-            is_late = time.monotonic() > deadline
-            if cell.timed_out and is_late:
+            is_due = time.monotonic() > deadline or (not interrupts and call.is_abandoned())
+            # Until the cell has begun, the kernel would ignore the signal.
+            if not is_due or not cell.has_begun or cell.reply or cell.is_idle:
+                continue
+            if interrupts == _INTERRUPTS:
                 kernel.signal(signal.SIGKILL)
                 cell.error, call.is_last = _IGNORED, True
                 break
-            # Until the cell has begun, the kernel would ignore the signal.
-            is_running = cell.has_begun and not (cell.timed_out or cell.reply or cell.is_idle)
-            if is_running and (is_late or call.is_abandoned()):
-                kernel.signal(signal.SIGINT)
-                cell.timed_out, deadline = True, time.monotonic() + _SECONDS_TO_STOP
+            kernel.signal(signal.SIGINT)
+            cell.timed_out, interrupts = True, interrupts + 1
+            deadline = time.monotonic() + _SECONDS_TO_STOP / _INTERRUPTS
         return cell
 
     def handle(self, request: Json, call: Call) -> Json:
