@@ -35,7 +35,7 @@ class Chat:
         self.messages = [{"role": role, "message": msg}]
 
 
-class Task(OpenEndedTask):
+class Task(OpenEndedTask):  # type: ignore[misc, unused-ignore]
     """Where BrowserGym waits a second after every action, this waits only for pending requests."""
 
     def __init__(self, seed: int) -> None:
