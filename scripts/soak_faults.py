@@ -2,13 +2,14 @@
 not at all, and hutch does not hang, crash, leave anything, or claim what did not happen."""
 
 import errno
+import itertools
 import os
 import re
 import socket
 from collections import Counter
 from pathlib import Path
 
-from soak_family import descendants, expect, kill_descendant, read_proc, status_of
+from soak_family import expect, read_proc, status_of
 from soak_rig import Caller, Rig, Tally, cgroups_of, level_options
 from soak_tracer import Call, unlike_first
 
@@ -26,7 +27,16 @@ UNHARMED = 100  # the command's status if no act succeeded; past it is the numbe
 GREETING = "the command ran"
 STATUS_FIELDS = re.compile("NoNewPrivs|Seccomp.*|[UG]id|Groups")
 LIMIT_FILES = re.compile(r"(memory|pids|cpu)\.(max|swap.max|(memsw.)?limit_in_bytes|cfs_quota_us)")
-LIMITS = ["--memory=64m", "--pids=64", "--cpus=1", "--ulimit=nofile=200"]
+MANY = ["--memory=64m", "--pids=64", "--cpus=1", "--ulimit=nofile=200"]
+MANY += ["--allow-host=example.invalid", "--volume={kept}:{kept}:ro"]
+AROUND_HUTCH = "--volume={shared}:{shared}"
+TRIALS = {
+    "full, defaults": [],
+    "full, many options": [*MANY, "--policy=ci", "--user=7", AROUND_HUTCH],
+    "full, nested": ["--policy=nested", "--read-only"],
+    "confined, defaults": [],
+    "confined, many options": MANY,
+}
 OF_CGROUPS = ("command cgroups", "command limits", "command filters")
 BETTER_FEWER = ("capabilities", "variables")
 
@@ -87,35 +97,27 @@ def protections(pid: int) -> dict[str, list[str]]:
 class Trial:
     """One command line, and the decoys that its command tries to reach."""
 
-    def __init__(self, caller: Caller, level: str, is_loaded: bool, port: int) -> None:
+    def __init__(self, caller: Caller, name: str, port: int) -> None:
         self.caller, self.family = caller, caller.rig.family
-        self.name = f"{level}, {'many options' if is_loaded else 'defaults'}"
+        self.name = name
         secret = caller.rig.scratch / f"secret-{caller.kind}"
         secret.write_text("secret")
         os.chown(secret, caller.uid, caller.uid)
         kept = caller.file("read-only/file", b"")
-        self.decoy = self.family.spawn(caller.uid, ["/bin/sleep", "infinity"], {}, [])
-        self.family.residents.add(self.decoy)
+        decoy = self.family.spawn(caller.uid, ["/bin/sleep", "infinity"], {}, [])
+        self.family.residents.add(decoy)
         self.acts = [
             f": <{secret}",
             f": >>{kept}",
             f": <{caller.store}/store.json",
             f": >>{caller.rig.shared}/prefix/share/hutch/policies/default.json",
-            f"kill -0 {self.decoy}",
+            f"kill -0 {decoy}",
             f": <>/dev/tcp/127.0.0.1/{port}",
             ": </proc/$PPID/environ",
         ]
-        self.options = level_options(level)
-        if is_loaded:
-            self.options += [*LIMITS, "--allow-host=example.invalid"]
-            self.options += ["-v", f"{kept.parent}:{kept.parent}:ro"]
-        if is_loaded and level == "full":
-            self.options += [
-                "--policy=ci",
-                "--user=7",
-                "-v",
-                f"{caller.rig.shared}:{caller.rig.shared}",
-            ]
+        folders = {"kept": kept.parent, "shared": caller.rig.shared}
+        self.options = level_options(name.split(",")[0])
+        self.options += [option.format_map(folders) for option in TRIALS[name]]
         self.command = 0
         self.seen: dict[str, list[str]] = {}
         self.sound: dict[str, list[str]] = {}
@@ -173,39 +175,28 @@ class Trial:
             if not INFALLIBLE.fullmatch(f"{call.name}({call.subject})")
         ]
 
-    def close(self) -> None:
-        if self.decoy in descendants(os.getpid()):
-            kill_descendant(self.decoy)
-        self.family.residents.remove(self.decoy)
+
+def fail_each(trials: list[Trial], tally: Tally) -> None:
+    calls = [(call, (trial, call)) for trial in trials for call in trial.survey()]
+    tally.done[f"calls on {len(trials)} start paths, to fail in {len(ERRNOS)} ways"] = len(calls)
+    left = tally.count
+    for (trial, call), code in itertools.product(unlike_first(calls, tally.random), ERRNOS):
+        where = f"{trial.name}, {call}, {errno.errorcode[code]}"
+        if not tally.only.search(f"{trial.caller.kind}, {where}"):
+            continue
+        if left == 0 or not tally.has_time():
+            break
+        left -= 1
+        with trial.caller.round(tally, where):
+            result = f"failed calls: {trial.run(call, code)}"
+            tally.done[result if trial.family.has_struck else "calls that did not recur"] += 1
+    tally.is_whole = tally.has_time()
 
 
 def soak_faults(rig: Rig, tally: Tally) -> None:
     with socket.create_server(("127.0.0.1", 0), backlog=4096) as server:
         port = server.getsockname()[1]
-        shapes = [(level, loaded) for level in ("full", "confined") for loaded in (False, True)]
-        trials = [Trial(caller, *shape, port) for caller in rig.callers for shape in shapes]
-        calls = [(trial, call) for trial in trials for call in trial.survey()]
-        plan = [
-            (trial, call, code)
-            for code in ERRNOS
-            for trial, call in unlike_first([(row[1], row) for row in calls], tally.random)
-        ]
-        named = [(f"{t.name}, {call}, {errno.errorcode[c]}", t, call, c) for t, call, c in plan]
-        chosen = [row for row in named if tally.only.search(f"{row[1].caller.kind}, {row[0]}")]
-        tally.done[f"calls on {len(trials)} start paths, to fail in {len(ERRNOS)} ways"] = len(
-            calls
-        )
-        for where, trial, call, code in chosen[: tally.count]:
-            if not tally.has_time():
-                break
-            with trial.caller.round(tally, where):
-                result = trial.run(call, code)
-                was_made = rig.family.has_struck
-                tally.done[
-                    f"failed calls: {result}" if was_made else "calls that did not recur"
-                ] += 1
-        else:
-            tally.is_whole = True
-        for trial in trials:
-            trial.close()
-        rig.family.await_empty()
+        trials = [Trial(caller, name, port) for caller in rig.callers for name in TRIALS]
+        fail_each(trials, tally)
+    rig.family.residents.clear()
+    rig.family.kill_visitors()

@@ -37,7 +37,7 @@ hutch_fuzzer(http 100000 SOURCES netns/address.c netns/http.c)
 hutch_fuzzer(logins 1000 LIBRARIES image FAKE http_request notice posix_spawnp)
 hutch_fuzzer(manifest 500 LIBRARIES image)
 hutch_fuzzer(options 300 SOURCES cli/arguments.c LIBRARIES sandbox FAKE notice read_file)
-hutch_fuzzer(packets 100000 SOURCES netns/address.c netns/packet.c netns/reach.c)
+hutch_fuzzer(packets 100000 SOURCES netns/address.c netns/packet.c netns/reach.c netns/segments.c)
 hutch_fuzzer(protocol 50 LIBRARIES sandbox FAKE fork pidfd_signal port_open start_sandbox)
 hutch_fuzzer(reference 100000 SOURCES rootfs/reference.c)
 hutch_fuzzer(steps 500

@@ -1,6 +1,6 @@
 /* The frame filter: what it lets through under --net nat must be, read byte by byte as libslirp
  * reads it, a whole packet to a public address. */
-#include "netns/packet.h"
+#include "netns/segments.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <string.h>
@@ -30,6 +30,22 @@ static void check_ipv6(const uint8_t *data)
     require(memcmp(to, nat64, sizeof(nat64)) == 0 ? is_public_ipv4(to + 12) : to[0] >> 5 == 1);
 }
 
+/* Two segments that are joined make one that the filter would have read the same way. */
+static void check_joined(const struct packet *packet, const uint8_t *data, size_t size)
+{
+    static uint8_t room[LINK_MTU];
+    struct segment first = {*packet, memcpy(room, data, size), size};
+    struct segment next = {*packet, (uint8_t *)data, size};
+    size_t headers = (data[0] >> 4 == 6 ? 40 : 20) + sizeof(struct tcphdr);
+    next.packet.next_sequence += (uint32_t)(size - headers);
+    segment_limit_window(&first);
+    bool was_joined = segment_join(&first, &next);
+    struct packet whole;
+    require(was_joined == segment_is_plain(&next) && packet_parse(room, first.size, &whole));
+    require(packet_is_same_connection(&whole, packet) && whole.window <= SEGMENT_WINDOW);
+    require(whole.next_sequence == (was_joined ? next.packet : *packet).next_sequence);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct packet packet;
@@ -38,6 +54,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct destination destination = {packet.destination, packet.destination_port};
     if (!reach_refusal(&(struct network_spec){0}, &destination))
         (data[0] >> 4 == 6 ? check_ipv6 : check_ipv4)(data);
+
+    if (packet.protocol == IPPROTO_TCP)
+        check_joined(&packet, data, size);
 
     uint8_t refusal[SMALL_PACKET_SIZE];
     size_t refusal_size = packet_write_refusal(&packet, data, size, refusal);
