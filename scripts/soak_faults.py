@@ -1,6 +1,7 @@
 """Makes each system call of `hutch run` fail in turn. The command runs with every protection or
 not at all, and hutch does not hang, crash, leave anything, or claim what did not happen."""
 
+import contextlib
 import errno
 import itertools
 import os
@@ -55,7 +56,6 @@ def privileges(pid: int) -> dict[str, list[str]]:
     """What the kernel says of a process, less all that differs from run to run."""
     status = status_of(pid)
     spaces = [path for path in Path(f"/proc/{pid}/ns").iterdir() if "children" not in path.name]
-    targets = [os.readlink(path) for path in Path(f"/proc/{pid}/fd").iterdir()]
     return {
         "filters": [status.pop("Seccomp_filters")],
         "status": [f"{name}={status[name]}" for name in status if STATUS_FIELDS.fullmatch(name)],
@@ -69,7 +69,6 @@ def privileges(pid: int) -> dict[str, list[str]]:
         "own namespaces": [
             path.name for path in spaces if not path.samefile(f"/proc/self/ns/{path.name}")
         ],
-        "descriptors": [re.sub(r"[0-9a-f]{8,}|\d+", "N", target) for target in targets],
     }
 
 
@@ -79,7 +78,9 @@ def protections(pid: int) -> dict[str, list[str]]:
     mounts = [line.split() for line in read_proc(pid, "mountinfo").splitlines()]
     # A confined sandbox's limit on processes depends on how many the machine has.
     limits = re.sub(r"(processes) +\d{4,} +\d{4,}.*", r"\1 many", read_proc(pid, "limits"))
+    targets = [os.readlink(path) for path in Path(f"/proc/{pid}/fd").iterdir()]
     command = privileges(pid) | {
+        "descriptors": [re.sub(r"[0-9a-f]{8,}|\d+", "N", target) for target in targets],
         "mounts": [f"{row[4]} {row[5]} {row[row.index('-') + 1]}" for row in mounts],
         "limits": [" ".join(line.split()) for line in limits.splitlines() if "locks" not in line],
         "cgroups": cgroup_limits(pid),
@@ -89,7 +90,6 @@ def protections(pid: int) -> dict[str, list[str]]:
         "own session": [str(os.getsid(pid) == pid)],
     }
     of_init = privileges(init) | {"dumpable": [str(os.stat(f"/proc/{init}/status").st_uid)]}
-    del of_init["descriptors"]  # it may not have closed the command's yet
     views = {"command": command, "init": of_init}
     return {f"{who} {what}": view[what] for who, view in views.items() for what in view}
 
@@ -130,9 +130,11 @@ class Trial:
     def on_exec(self, pid: int, program: str) -> None:
         if program == "bash":
             self.command, self.seen = pid, {}
-            self.seen = protections(pid)
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError, KeyError):
+                self.seen = protections(pid)
 
     def compare(self, errors: str) -> None:
+        expect(self.seen, "the command ran on, though its sandbox was ending")
         # hutch may do without a cgroup that it cannot have, if it says so.
         excused = OF_CGROUPS if "not a hard limit here" in errors else ()
         for what, sound in self.sound.items():
