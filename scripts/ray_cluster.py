@@ -51,9 +51,9 @@ def offline() -> Iterator[None]:
                 raise OSError(ctypes.get_errno(), "cannot return to the network")
 
 
-def run_hutch(store: Path, *words: str) -> bytes:
-    environment = os.environ | {"HUTCH_HOME": str(store)}
-    return subprocess.check_output([os.environ["HUTCH_PROGRAM"], *words], env=environment)
+def run_hutch(store: Path, *words: str, program: str | None = None) -> bytes:
+    command = [program or os.environ["HUTCH_PROGRAM"], *words]
+    return subprocess.check_output(command, env=os.environ | {"HUTCH_HOME": str(store)})
 
 
 @contextlib.contextmanager
@@ -61,6 +61,7 @@ def copy_of_store(source: Path, wanted: str = "") -> Iterator[Path]:
     """A store with the images whose names start with `wanted`, as hard links."""
     folder = Path(tempfile.mkdtemp(prefix="copy-", dir=source.parent))
     os.chown(folder, source.stat().st_uid, -1)
+    program = os.environ["HUTCH_PROGRAM"]  # it may have changed by the end
     try:
         run_hutch(folder, "image", "ls")
         listed = json.loads(run_hutch(source, "image", "ls", "--json"))
@@ -70,8 +71,8 @@ def copy_of_store(source: Path, wanted: str = "") -> Iterator[Path]:
         subprocess.run(["cp", "-a", "--link", "--parents", *paths, folder], cwd=source, check=True)
         yield folder
     finally:
-        for sandbox in json.loads(run_hutch(folder, "ls", "--json")):
-            run_hutch(folder, "rm", "--force", sandbox["name"])
+        for sandbox in json.loads(run_hutch(folder, "ls", "--json", program=program)):
+            run_hutch(folder, "rm", "--force", sandbox["name"], program=program)
         subprocess.run(["rm", "-rf", "--one-file-system", folder], check=True)
 
 

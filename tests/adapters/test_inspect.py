@@ -12,9 +12,11 @@ from inspect_ai.util import (
     OutputLimitExceededError,
     SandboxEnvironmentSpec,
     SandboxUnavailableError,
+    SandboxUserUnsupportedError,
 )
 from inspect_ai.util._sandbox import self_check
 from inspect_ai.util._sandbox.limits import override_max_exec_output_size
+from ray_cluster import copy_of_store
 
 import hutch
 from hutch.adapters.inspect import HutchConfig, HutchSandboxEnvironment
@@ -88,14 +90,41 @@ async def sample(config):
         await HutchSandboxEnvironment.sample_cleanup("task", config, made, False)
 
 
+def play(patch, caller, folder):
+    """Has the client run hutch as that ordinary user."""
+    program = folder / f"hutch-{caller.kind}"
+    ids = f"--reuid={caller.uid} --regid={caller.uid} --clear-groups"
+    program.write_text(f'#!/bin/sh\ncd / && exec setpriv {ids} {caller.program} "$@"\n')
+    program.chmod(0o755)
+    patch.setenv("HUTCH_PROGRAM", str(program))
+    patch.setenv("HUTCH_HOME", str(caller.home))
+
+
 @pytest.fixture(scope="module")
-def as_user(as_root, own_store):
-    with hutch.Sandbox(net="host") as box:
-        install = "apt-get install -qq adduser"
-        box.run(f"{install} || {{ apt-get update -qq && {install}; }}").check()
-        box.run("useradd --create-home agent && chmod 755 ~agent").check()
-        image = box.snapshot("with-adduser")
-    return lambda user: sample(HutchConfig(image=image, user=user, workdir="/home/agent"))
+def ranged_place(as_root, stores, tmp_path_factory):
+    """The variables of a caller with a range of ids, whose Debian has adduser and a user."""
+    stores.add_debian("range")
+    with contextlib.ExitStack() as stack:
+        with pytest.MonkeyPatch.context() as patch:
+            caller = stores.cached("range")
+            play(patch, caller, tmp_path_factory.mktemp("range"))
+            patch.setenv(
+                "HUTCH_HOME", str(stack.enter_context(copy_of_store(caller.home, "debian")))
+            )
+            with hutch.Sandbox(net="host") as box:
+                install = "apt-get install -qq adduser"
+                box.run(f"{install} || {{ apt-get update -qq && {install}; }}").check()
+                box.run("useradd --create-home agent && chmod 755 ~agent").check()
+                box.snapshot("with-adduser")
+            place = {name: os.environ[name] for name in ("HUTCH_PROGRAM", "HUTCH_HOME")}
+        yield place
+
+
+@pytest.fixture
+def as_user(ranged_place, monkeypatch):
+    for name, value in ranged_place.items():
+        monkeypatch.setenv(name, value)
+    return lambda user: sample(HutchConfig(image="with-adduser", user=user, workdir="/home/agent"))
 
 
 @pytest.mark.parametrize("user", USERS)
@@ -115,6 +144,19 @@ async def test_inspects_self_checks_of_timeouts(as_user):
 
     assert (len(self_check.__all__), len(SLEEPERS)) == (50, 5)
     await asyncio.gather(*(check(name, user) for name in SLEEPERS for user in USERS))
+
+
+async def test_with_one_id_a_user_is_refused_and_not_pretended(
+    as_root, caller, monkeypatch, tmp_path
+):
+    async with sample(None) as environment:
+        assert (await environment.exec(["whoami"], user="nobody")).stdout == "nobody\n"
+    with monkeypatch.context() as patch:
+        play(patch, caller("single"), tmp_path)
+        async with sample(None) as environment:
+            assert (await environment.exec(["whoami"], user="root")).stdout == "root\n"
+            with pytest.raises(SandboxUserUnsupportedError, match="one id"):
+                await environment.read_file("/etc/shadow", user="nobody")
 
 
 async def test_failures_come_as_inspects_errors():

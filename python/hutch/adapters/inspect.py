@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import shlex
-from collections.abc import Iterator
+from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any, Literal, overload
 
@@ -49,7 +49,7 @@ class HutchConfig(BaseModel, extra="allow", frozen=True):
 
     def __hash__(self) -> int:
         """Inspect keeps configurations in sets, and an option may be a list."""
-        return hash(frozenset(self.model_extra or ()))
+        return hash(getattr(self, "image", None))
 
 
 def _is_dockerfile(config: _Config) -> bool:
@@ -79,19 +79,6 @@ def _options_of(config: _Config) -> Json:
             "hutch reads no Compose files"
         )
     return options
-
-
-@contextlib.contextmanager
-def _inspects_errors() -> Iterator[None]:
-    """Those of files are Python's own already."""
-    try:
-        yield
-    except (StoppedError, PausedError) as error:
-        raise SandboxUnavailableError(str(error)) from error
-    except HutchError as error:
-        if error.kind == "unknown_user":
-            raise SandboxUserUnsupportedError(str(error)) from error
-        raise
 
 
 @sandboxenv(name="hutch")
@@ -136,6 +123,26 @@ class HutchSandboxEnvironment(SandboxEnvironment):
         for environment in environments.values():
             await environment.as_type(HutchSandboxEnvironment).sandbox.close()
 
+    async def _require_separate_users(self) -> None:
+        users = (await self.sandbox.call("inspect"))["enforced"]["users"]
+        if users.get("ids") == "single":
+            raise SandboxUserUnsupportedError(users["gap"])
+
+    @contextlib.asynccontextmanager
+    async def _acting_as(self, user: str | None) -> AsyncIterator[None]:
+        """Inspect wants a user's rights enforced, or else refused. Gives its errors for hutch's;
+        those of files are Python's own already."""
+        try:
+            if user and user not in ("root", "0"):
+                await self._require_separate_users()
+            yield
+        except (StoppedError, PausedError) as error:
+            raise SandboxUnavailableError(str(error)) from error
+        except HutchError as error:
+            if user and error.kind in ("unknown_user", "unsupported"):
+                raise SandboxUserUnsupportedError(str(error)) from error
+            raise
+
     async def exec(
         self,
         cmd: list[str],
@@ -148,7 +155,7 @@ class HutchSandboxEnvironment(SandboxEnvironment):
         concurrency: bool = True,
     ) -> ExecResult[str]:
         limit = min(SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE, MAX_OUTPUT)
-        with _inspects_errors():
+        async with self._acting_as(user):
             result = await self.sandbox.exec(
                 cmd,
                 stdin=input,
@@ -172,7 +179,7 @@ class HutchSandboxEnvironment(SandboxEnvironment):
     async def write_file(
         self, file: str, contents: str | bytes, *, user: str | None = None
     ) -> None:
-        with _inspects_errors():
+        async with self._acting_as(user):
             await self.sandbox.write(file, contents, user=user or None)
 
     @overload
@@ -190,7 +197,7 @@ class HutchSandboxEnvironment(SandboxEnvironment):
     ) -> str | bytes:
         limits = SandboxEnvironmentLimits
         try:
-            with _inspects_errors():
+            async with self._acting_as(user):
                 data = await self.sandbox.read_bytes(
                     file, max_size=limits.MAX_READ_FILE_SIZE, user=user or None
                 )

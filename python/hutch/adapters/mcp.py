@@ -5,6 +5,8 @@ The person who starts it chooses the sandbox's options. No tool can change them 
 
 import argparse
 import functools
+import io
+import itertools
 import posixpath
 from collections.abc import Awaitable, Callable
 from typing import Annotated, Any
@@ -30,8 +32,14 @@ _MAX_IMAGE = 5 << 20
 _MAX_FILE = 64 << 20
 _IMAGE_FORMATS = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".gif": "gif", ".webp": "webp"}
 _SHELL = "mcp"
-_SHORT_FLAGS = {"volume": "-v", "env": "-e", "workdir": "-w", "user": "-u", "memory": "-m"}
-_SHORT_FLAGS |= {"publish": "-p"}
+_SHORT_FLAGS = {
+    "volume": "-v",
+    "env": "-e",
+    "workdir": "-w",
+    "user": "-u",
+    "memory": "-m",
+    "publish": "-p",
+}
 
 _Seconds = Annotated[float, Field(ge=0, le=86_400, description="seconds")]
 _Count = Annotated[int, Field(ge=1)]
@@ -102,17 +110,16 @@ class _Tools:
         if kind := _IMAGE_FORMATS.get(posixpath.splitext(path)[1].lower()):
             data = await self._box.read_bytes(path, max_size=_MAX_IMAGE, shell=_SHELL)
             return Image(data=data, format=kind)
-        every = (await self._box.read_bytes(path, max_size=_MAX_FILE, shell=_SHELL)).splitlines(
-            True
-        )
-        if first_line > max(1, len(every)):
-            raise ToolError(f"{path} has only {len(every)} lines")
+        data = await self._box.read_bytes(path, max_size=_MAX_FILE, shell=_SHELL)
+        count = data.count(b"\n") + (not data.endswith(b"\n"))
+        if first_line > count:
+            raise ToolError(f"{path} ends at line {count}")
         text, last = "", first_line - 1
-        for line in every[last : last + lines]:
+        for line in itertools.islice(io.BytesIO(data), last, min(count, last + lines)):
             if text and len(text) + len(line) > _MAX_TEXT:
                 break
             text, last = text + line.decode(errors="replace"), last + 1
-        more = f"[lines {first_line} to {last} of {len(every)}]" if last < len(every) else ""
+        more = f"[lines {first_line} to {last} of {count}]" if data and last < count else ""
         return _shortened(text) + more
 
     async def write_file(self, path: str, content: str) -> str:
