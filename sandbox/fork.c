@@ -15,9 +15,11 @@ static void separate_volumes(const struct mounts_spec *mounts, cJSON *options,
     cJSON *texts = json_get(options, "volume");
     for (size_t i = 0; i < mounts->volume_count; i++) {
         const struct volume *volume = &mounts->volumes[i];
+        /* One that cannot be looked at is taken for a folder, and not left shared. */
         struct stat status;
-        if (volume->mode != VOLUME_RW || stat(volume->source, &status) < 0 ||
-            !(S_ISDIR(status.st_mode) || S_ISREG(status.st_mode)))
+        if (stat(volume->source, &status) < 0)
+            status.st_mode = S_IFDIR;
+        if (volume->mode != VOLUME_RW || !(S_ISDIR(status.st_mode) || S_ISREG(status.st_mode)))
             continue;
         bool is_folder = S_ISDIR(status.st_mode);
         AUTO_FREE char *text =
