@@ -151,7 +151,7 @@ def bench_images(hutch: str, rounds: int, report: Report) -> None:
         with registry(folder) as host:
             publish(hutch, folder, host)
             for name in ("debian", "tools"):
-                bench_pull(hutch, folder, f"{host}/{name}", max(1, rounds // 40), report)
+                bench_pull(hutch, folder, f"{host}/{name}", max(1, rounds // 64), report)
             bench_start(hutch, folder, host, rounds, report)
     finally:
         remove(*folder.glob("podman-*"), folder)
