@@ -77,7 +77,7 @@ def run_batch(tasks: list[Task], folder: Path) -> dict[str, str]:
         return call("bash", command=script[sum(m["role"] == "tool" for m in messages)])
 
     (folder / "data").mkdir()
-    (folder / "data/dev.jsonl").write_text("".join(json.dumps(task) + "\n" for task in tasks))
+    (folder / "data/test.jsonl").write_text("".join(json.dumps(task) + "\n" for task in tasks))
     settings = {
         "HOME": str(folder),
         "HF_HUB_OFFLINE": "1",
@@ -88,7 +88,7 @@ def run_batch(tasks: list[Task], folder: Path) -> dict[str, str]:
     with ray_cluster.offline(), ScriptedModel([step] * 4 * len(tasks)) as model:
         command = [sys.executable, "-m", "hutch.adapters.mini", "--subset", f"{folder}/data"]
         command += ["-o", f"{folder}/out", f"--workers={BATCH_WORKERS}", "-m", "openai/scripted"]
-        command += ["-c", "swebench.yaml", "-c", "environment.sandbox.memory=512m"]
+        command += ["--split=test", "-c", "swebench.yaml", "-c", "environment.sandbox.memory=512m"]
         command += ["-c", f"model.model_kwargs.api_base={model.url}"]
         subprocess.run(command, env=os.environ | settings, check=True, stdout=subprocess.DEVNULL)
     for task in tasks:

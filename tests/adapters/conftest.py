@@ -7,6 +7,7 @@ import sys
 import pytest
 import ray_cluster
 import swe_tasks
+from harness import wait_until
 
 import hutch
 
@@ -30,7 +31,8 @@ def own_store(stores):
 @pytest.fixture(autouse=True)
 def leaves_no_sandbox(own_store):
     yield
-    assert hutch.list_sandboxes() == []
+    # One whose owner was killed, as an MCP client may do, goes a moment later.
+    wait_until(lambda: hutch.list_sandboxes() == [], 60)
 
 
 @pytest.fixture(scope="session")

@@ -118,13 +118,13 @@ async def test_an_expected_string_is_seen_while_the_program_works(run):
 
 @pytest.mark.parametrize("trap", ["-", "''"])
 async def test_a_timeout_leaves_the_command_and_an_interrupt_ends_it(runtime, run, trap):
-    await run("x=kept")
+    await run("export x=kept")
     command = f"(trap {trap} INT; echo up; exec sleep 600)"
     await run(command, is_interactive_command=True, expect=["up"])
     with pytest.raises(exceptions.CommandTimeoutError):
         await run("touch queued", timeout=0.1)
     await runtime.run_in_session(BashInterruptAction())
-    assert (await run("ls; pgrep sleep; echo $x")).output.removeprefix("Killed\n") == "kept\n"
+    assert (await run("echo left:$(ls; pgrep sleep):$x")).output.endswith("left::kept\n")
 
 
 async def test_output_from_before_a_timeout_comes_with_the_next_result(runtime, run):
