@@ -21,6 +21,10 @@ FIRST_SETTINGS = {
 class Worker:
     def __init__(self, settings: Json) -> None:
         self.prefix = Path(settings["prefix"])
+        try:
+            subprocess.check_call([self.prefix / "bin/node", "-v"], stdout=subprocess.DEVNULL)
+        except (OSError, subprocess.CalledProcessError):
+            raise Crash("VS Code needs an image with glibc 2.28 or later") from None
         self.program = settings["program"]
         self.server: subprocess.Popen[bytes] | None = None
         self.serves = {"address": "127.0.0.1", "port": 0, "token": secrets.token_hex(16)}
