@@ -174,6 +174,10 @@ async def _upload(call: Call) -> Json:
     return {"filename": name, "destination": destination, "recursive": is_tree}
 
 
+class _NoRoomError(Exception):
+    """No HutchError, which would be taken for a link that leads nowhere."""
+
+
 class _BoundedFile(io.BufferedRandom):
     """Many links to one file make a zip far larger than its folder."""
 
@@ -182,14 +186,20 @@ class _BoundedFile(io.BufferedRandom):
         self._check = check
 
     def write(self, data: Any) -> int:
-        self._check(self.tell() + len(data))
+        try:
+            self._check(self.tell() + len(data))
+        except HutchError as error:
+            raise _NoRoomError from error
         return super().write(data)
 
 
 async def _download(call: Call) -> None:
     path = _query(call, "path")
     with tempfile.TemporaryFile() as file, _BoundedFile(file, call.fleet.check_copy) as archive:
-        await _act(call, lambda executor: executor.download_zip(path, archive))
+        try:
+            await _act(call, lambda executor: executor.download_zip(path, archive))
+        except _NoRoomError as error:
+            raise error.__cause__ or error from None
         archive.seek(0)
         await call.begin(b"application/zip")
         while data := archive.read(_CHUNK):
@@ -225,7 +235,6 @@ async def _update_mcp(call: Call) -> Json:
 
 async def _mcp_events(call: Call) -> None:
     _session(call)
-    await call.body()
     name, stream = call.member.name, secrets.token_hex(16)
     replies = _mcp_streams[name, stream] = asyncio.Queue(_MAX_UNSENT)
     # OpenHands never closes these, so they keep no sandbox from being idle.

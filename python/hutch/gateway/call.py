@@ -67,7 +67,6 @@ class Call:
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         self._receive, self._send = receive, send
         self.status = 0
-        self.has_left = False
         self.is_upload = False
         self.received = 0
         self.has_unread_body = b"transfer-encoding" in self.headers or self.declared_size > 0
@@ -100,6 +99,8 @@ class Call:
             self.received += size
             self.gate.held[self.account] += size
             most = self.check_size(self.received)
+            if self.is_upload:
+                self.fleet.room.check_disk()
             if self.gate.held[self.account] > most * _BODIES_AT_ONCE[self.is_upload]:
                 raise HutchError("too much is being sent at once; try again", "rate_limited")
         return message
@@ -132,25 +133,23 @@ class Call:
 
     @contextlib.contextmanager
     def while_connected(self) -> Iterator[None]:
-        """Cancels what it holds if the caller leaves. The body must have been read."""
-        task = asyncio.current_task()
+        """Cancels what it holds if the caller leaves."""
+        task, caller = asyncio.current_task(), self.scope["caller"]
         assert task
-
-        async def watch() -> None:
-            while (await self._receive())["type"] != "http.disconnect":
-                pass
-            self.has_left = True
-            task.cancel()
-
-        watcher = asyncio.create_task(watch())
+        if self.has_left():
+            raise ClientDisconnect
+        caller.waiting.add(task)
         try:
             yield
         except asyncio.CancelledError:
-            if self.has_left:
+            if self.has_left():
                 raise ClientDisconnect from None
             raise
         finally:
-            watcher.cancel()
+            caller.waiting.discard(task)
+
+    def has_left(self) -> bool:
+        return bool(self.scope["caller"].has_left)
 
 
 @contextlib.asynccontextmanager

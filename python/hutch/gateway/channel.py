@@ -6,6 +6,7 @@ import os
 import socket
 import time
 from collections.abc import Awaitable, Callable
+from typing import IO
 
 from pydantic_core import from_json, to_json
 
@@ -63,7 +64,7 @@ class Channel:
         while self._idle:
             self._idle.pop().writer.close()
 
-    async def _connect(self, pipe: int | None) -> _Connection:
+    async def _connect(self, pipe: IO[bytes] | None) -> _Connection:
         """Sends the pipe, if there is one, with a space in front of the request."""
         own = socket.socket(socket.AF_UNIX)
         own.setblocking(False)
@@ -78,7 +79,7 @@ class Channel:
             if not self._is_ours():
                 raise FileNotFoundError
             if pipe is not None:
-                socket.send_fds(own, [b" "], [pipe])
+                socket.send_fds(own, [b" "], [pipe.fileno()])
         except OSError as error:
             own.close()
             if isinstance(error, FileNotFoundError | ConnectionError):
@@ -101,7 +102,7 @@ class Channel:
         method: str,
         params: Json | None = None,
         listener: Listener | None = None,
-        pipe: int | None = None,
+        pipe: IO[bytes] | None = None,
         has_left: Callable[[], bool] = lambda: False,
     ) -> Json:
         """Closes `pipe`. If cancelled when the caller `has_left`, kills as the client does."""
@@ -110,7 +111,7 @@ class Channel:
             connection = (pipe is None and self._take_idle()) or await self._connect(pipe)
         finally:
             if pipe is not None:
-                os.close(pipe)
+                pipe.close()
                 params = params | {"fds": 1}
         try:
             request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}

@@ -110,6 +110,9 @@ def _policy(flags: argparse.Namespace, program: Program) -> Policy:
     is_file = "/" in flags.policy or flags.policy.endswith(".json")
     name = os.path.abspath(flags.policy) if is_file else flags.policy
     base = program.json("policy", "show", "--json", "--", name)
+    # That is what it shows for a policy that names none.
+    if base.get("image") == "debian":
+        del base["image"]
     limits = {
         limit: units.LIMITS[limit](base.get(limit, fallback)) if given is None else given
         for limit, fallback in _FALLBACK_LIMITS.items()

@@ -1,5 +1,6 @@
 """What every request passes before its handler: the key, the rate and the size of its body."""
 
+import asyncio
 import collections
 import contextlib
 import enum
@@ -17,7 +18,7 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from hutch.errors import HutchError, PermissionDeniedError
+from hutch.errors import HutchError, PermissionDeniedError, StoppedError
 from hutch.gateway.call import Call
 from hutch.gateway.fleet import Fleet, log
 from hutch.gateway.member import Member, digest, unknown
@@ -111,7 +112,7 @@ class Gate:
         keys = [digest(key_in(call.headers[h])) for h in _KEY_HEADERS if h in call.headers]
         if self._own_key in keys:
             return "gateway"
-        if not member or digest(member.key) not in keys:
+        if not member or not any(self.fleet.by_key.get(key) is member for key in keys):
             raise HutchError(
                 "that needs another key; give it as api_key or HUTCH_API_KEY, or send it as "
                 "`Authorization: Bearer KEY`",
@@ -140,7 +141,7 @@ class Gate:
         is_raw = call.headers.get(b"content-type") == b"application/octet-stream"
         call.is_upload = is_raw if route.upload is None else route.upload
         call.check_size(call.declared_size)
-        if call.is_upload and call.has_unread_body:
+        if call.is_upload and call.declared_size:
             self.fleet.room.check_disk(call.declared_size)
         if "name" not in call.path:
             return await route.handler(call)
@@ -168,6 +169,8 @@ class Gate:
             await _refuse(call, error)
         except ClientDisconnect:
             pass
+        except asyncio.CancelledError:
+            await _refuse(call, StoppedError("the gateway was stopped before it could answer"))
         finally:
             if call.received:
                 self.held[call.account] -= call.received

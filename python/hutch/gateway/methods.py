@@ -5,6 +5,7 @@ import base64
 import contextlib
 import functools
 from collections.abc import Awaitable, Callable
+from typing import IO
 
 from pydantic_core import to_json
 
@@ -43,17 +44,19 @@ async def _stream(call: Call, work: Callable[[Listener], Awaitable[Json]]) -> No
     await send(last, is_last=True)
 
 
-async def _pass_on(call: Call, method: str, params: Json, pipe: int | None = None) -> Json | None:
+async def _pass_on(
+    call: Call, method: str, params: Json, pipe: IO[bytes] | None = None
+) -> Json | None:
     channel = call.member.channel
 
     async def ask(listener: Listener | None = None) -> Json:
         try:
-            return await channel.call(method, params, listener, pipe, lambda: call.has_left)
+            return await channel.call(method, params, listener, pipe, call.has_left)
         except BusyError:
             # Nothing was started. A caller who has just cancelled a command expects a free shell.
             if method != "shell.run" or not await channel.settle():
                 raise
-        return await channel.call(method, params, listener, None, lambda: call.has_left)
+        return await channel.call(method, params, listener, None, call.has_left)
 
     if params.get("stream") or (method == "logs" and params.get("follow")):
         await _stream(call, ask)
@@ -68,7 +71,8 @@ async def _handle(method: str, shape: type[shapes.Shape], call: Call) -> Json | 
     with pipes.spool() as file:
         params = parse(shape, await pipes.take_upload(call, file)).model_dump(exclude_none=True)
         params |= _FED[method](file.tell())
-        return await _pass_on(call, method, params, pipes.pipe_from(call.member, file))
+        with pipes.pipe_from(call.member, file) as pipe:
+            return await _pass_on(call, method, params, pipe)
 
 
 async def _pack(call: Call) -> None:
@@ -78,8 +82,6 @@ async def _pack(call: Call) -> None:
         async with pipes.pipe_to(call.member) as (pipe, chunks):
             reply = asyncio.create_task(call.member.channel.call("file.pack", params, pipe=pipe))
             try:
-                # So that it owns the pipe before anything can cancel it.
-                await asyncio.sleep(0)
                 async for chunk in chunks:
                     await listener({"bytes": base64.b64encode(chunk).decode()})
                 return await reply

@@ -67,7 +67,7 @@ async def take_upload(call: Call, file: IO[bytes]) -> bytes:
     return bytes(head)
 
 
-def pipe_from(member: Member, file: IO[bytes]) -> int:
+def pipe_from(member: Member, file: IO[bytes]) -> IO[bytes]:
     """The end for the sandbox."""
     file.flush()
     member.check_threads()
@@ -80,11 +80,11 @@ def pipe_from(member: Member, file: IO[bytes]) -> int:
             offset += os.write(writable, data)
 
     _start_thread(member, fill, [source, writable])
-    return readable
+    return open(readable, "rb", buffering=0)
 
 
 @contextlib.asynccontextmanager
-async def pipe_to(member: Member) -> AsyncIterator[tuple[int, AsyncIterator[bytes]]]:
+async def pipe_to(member: Member) -> AsyncIterator[tuple[IO[bytes], AsyncIterator[bytes]]]:
     """The end for the sandbox, and what it writes there."""
     ours, theirs = socket.socketpair()
     with theirs:
@@ -104,4 +104,5 @@ async def pipe_to(member: Member) -> AsyncIterator[tuple[int, AsyncIterator[byte
                     yield data
 
             _start_thread(member, drain, [readable, relay])
-            yield writable, chunks()
+            with open(writable, "wb", buffering=0) as pipe:
+                yield pipe, chunks()

@@ -116,6 +116,10 @@ class Policy:
         fallback = "host" if self.level == "confined" else "debian"
         return str(self.base.get("image") or next(named, fallback))
 
+    @property
+    def has_one_image(self) -> bool:
+        return set(self.images) <= {self.default_image}
+
     def check_image(self, image: str) -> bool:
         """Returns whether it may be pulled: not if the caller could choose the registry."""
         patterns = [*self.images, *([self.base["image"]] if "image" in self.base else [])]

@@ -10,17 +10,19 @@ import socket
 from collections.abc import Iterable
 
 import httpx
+from starlette.convertors import IntegerConvertor, register_url_convertor
 from starlette.websockets import WebSocket, WebSocketDisconnect
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import WebSocketException
 from websockets.typing import Subprotocol
 
-from hutch.errors import HutchError, InvalidArgumentError
+from hutch.errors import HutchError, InvalidArgumentError, TooLargeError
 from hutch.gateway.call import Call
 from hutch.gateway.guard import Access, Route, key_in
 from hutch.gateway.methods import SANDBOX
 
 _Headers = list[tuple[bytes, bytes]]
+_MAX_PORTS = 32
 # Cookies belong to every service of the gateway's host name.
 _NOT_SENT = frozenset(
     b"host connection keep-alive upgrade te trailer transfer-encoding expect cookie origin referer "
@@ -54,7 +56,12 @@ async def _host_port(call: Call) -> int:
     if not 0 < call.path["port"] < 1 << 16:
         raise InvalidArgumentError("a port is a number from 1 to 65535")
     rule = f"127.0.0.1:0:{call.path['port']}"
-    ports = (await call.member.channel.call("port", {"add": [rule]}))["ports"]
+    ports = (await call.member.channel.call("port"))["ports"]
+    if not any(port["rule"] == rule and port["open"] for port in ports):
+        # Each takes one of the host's, of which all sandboxes share some 28,000.
+        if sum(port["open"] for port in ports) >= _MAX_PORTS:
+            raise TooLargeError(f"the sandbox has {_MAX_PORTS} open ports; unpublish() closes one")
+        ports = (await call.member.channel.call("port", {"add": [rule]}))["ports"]
     return int(next(port["host_port"] for port in ports if port["rule"] == rule))
 
 
@@ -92,7 +99,7 @@ async def _http(call: Call) -> None:
         extensions={"target": target},
     )
     try:
-        with contextlib.nullcontext() if call.has_unread_body else call.while_connected():
+        with call.while_connected():
             reply = await _transport.handle_async_request(request)
     except httpx.HTTPError:
         raise _unreachable(call) from None
@@ -170,9 +177,14 @@ async def _websocket(call: Call) -> None:
                 await asyncio.gather(*directions, return_exceptions=True)
 
 
+class _PortConvertor(IntegerConvertor):
+    regex = "[0-9]{1,5}"
+
+
+register_url_convertor("port", _PortConvertor())
 _PATHS = {
-    f"{SANDBOX}/ports/{{port:int}}/{{rest:path}}": Access.SANDBOX,
-    "/links/{name}/{port:int}/{token}/{rest:path}": Access.LINK,
+    f"{SANDBOX}/ports/{{port:port}}/{{rest:path}}": Access.SANDBOX,
+    "/links/{name}/{port:port}/{token}/{rest:path}": Access.LINK,
 }
 ROUTES = [
     Route(verb, path, access, handler, upload=True)

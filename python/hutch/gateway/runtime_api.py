@@ -37,7 +37,7 @@ class _Start(BaseModel):
 
 
 class _OfRuntime(BaseModel):
-    runtime_id: str
+    runtime_id: str | None
 
 
 def _name_of(session_id: str) -> str:
@@ -134,7 +134,7 @@ async def _list(call: Call) -> Json:
 
 
 async def _named(call: Call) -> Member:
-    member = _find(call, (await call.read(_OfRuntime)).runtime_id)
+    member = _find(call, (await call.read(_OfRuntime)).runtime_id or "")
     member.note_use()
     return member
 
@@ -152,7 +152,10 @@ async def _resume(call: Call) -> Json:
 
 
 async def _stop(call: Call) -> Json:
-    await call.fleet.remove(await _named(call))
+    """OpenHands also asks this after a failed start, whose error another would hide."""
+    member = call.fleet.members.get((await call.read(_OfRuntime)).runtime_id or "")
+    if member and member.session:
+        await call.fleet.remove(member)
     return {}
 
 

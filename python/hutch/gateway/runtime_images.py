@@ -68,7 +68,8 @@ class RuntimeImages:
         except PermissionDeniedError:
             if image != _UPSTREAMS_DEFAULT:
                 raise
-            return None if fleet.policy.default_image == "debian" else fleet.policy.default_image
+            is_chosen = fleet.policy.images or "image" in fleet.policy.base
+            return fleet.policy.default_image if is_chosen else None
         return image
 
     @staticmethod
@@ -98,9 +99,30 @@ class RuntimeImages:
     async def _prefix(self, call: Call) -> Json:
         return {"registry_prefix": _REGISTRY}
 
+    def _begin(self, fleet: Fleet, target: str, image: str, refusal: str | None = None) -> None:
+        # OpenHands shows a failed build's error, and only the status of a failed request.
+        async def work() -> str | None:
+            if refusal:
+                raise UnsupportedError(refusal)
+            base = self._base(fleet, image)
+            await self._prepare(fleet, base, has_user=False)
+            return base
+
+        self._builds[target] = asyncio.create_task(work())
+        if len(self._builds) > _MAX_REMEMBERED:
+            del self._builds[next(iter(self._builds))]
+
     async def _exists(self, call: Call) -> Json:
-        work = self._builds.get(call.request.query_params.get("image", ""))
-        if not work or not work.done() or work.exception():
+        target = call.request.query_params.get("image", "")
+        work = self._builds.get(target)
+        is_made = bool(work and work.done() and not work.exception())
+        # Only a build tells the base image, and an OpenHands from PyPI lacks the files to ask for
+        # one. With one image there is nothing to tell.
+        if call.fleet.policy.has_one_image and target.startswith(f"{_REGISTRY}/") and not is_made:
+            if not work or work.done():
+                self._begin(call.fleet, target, _UPSTREAMS_DEFAULT)
+            await asyncio.wait([self._builds[target]], timeout=_SECONDS_TO_ANSWER)
+        elif not is_made:
             return {"exists": False}
         return {"exists": True, "image": {"upload_time": time.time(), "image_size_bytes": 0}}
 
@@ -113,20 +135,9 @@ class RuntimeImages:
         origin = re.search(r"^FROM\s+(\S+)", dockerfile, re.MULTILINE)
         if not origin or not re.fullmatch(shapes.IMAGE, origin[1]) or len(target) > 1000:
             raise InvalidArgumentError("the Dockerfile must begin FROM an image")
-
-        # OpenHands shows a failed build's error, and only the status of a failed request.
-        async def work() -> str | None:
-            if _EXTRA_DEPS.search(dockerfile):
-                raise UnsupportedError(
-                    "a gateway runs no runtime_extra_deps; build them into an image that it allows"
-                )
-            base = self._base(call.fleet, origin[1])
-            await self._prepare(call.fleet, base, has_user=False)
-            return base
-
-        self._builds[target] = asyncio.create_task(work())
-        if len(self._builds) > _MAX_REMEMBERED:
-            del self._builds[next(iter(self._builds))]
+        refusal = "a gateway runs no runtime_extra_deps; build them into an image that it allows"
+        has_extras = _EXTRA_DEPS.search(dockerfile)
+        self._begin(call.fleet, target, origin[1], refusal if has_extras else None)
         return {"build_id": target}
 
     async def _status(self, call: Call) -> Json:

@@ -7,9 +7,10 @@ import resource
 import signal
 import socket
 import stat
+from typing import cast
 
 import uvicorn
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Scope
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from hutch.errors import HutchError, InvalidArgumentError
@@ -20,6 +21,19 @@ _KEEP_ALIVE_SECONDS = 75
 _MAX_FILES = 65536
 
 
+class Caller:
+    """A request's scope["caller"]. ASGI's own way to see a hang-up costs each request a task."""
+
+    def __init__(self) -> None:
+        self.has_left = False
+        self.waiting: set[asyncio.Task[object]] = set()
+
+    def leave(self) -> None:
+        self.has_left = True
+        for task in self.waiting:
+            task.cancel()
+
+
 class _BoundedProtocol(HttpToolsProtocol):
     """uvicorn would take a request's head of any size at any pace, before its key is known."""
 
@@ -28,6 +42,7 @@ class _BoundedProtocol(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self._caller = Caller()
         self._set_deadline()
 
     def _set_deadline(self) -> None:
@@ -43,6 +58,7 @@ class _BoundedProtocol(HttpToolsProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._clear_deadline()
         super().connection_lost(exc)
+        self._caller.leave()
 
     def data_received(self, data: bytes) -> None:
         if len(data) > _MAX_HEAD and self._is_between_requests():
@@ -63,6 +79,7 @@ class _BoundedProtocol(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         self._outside_body = 0
         self._clear_deadline()
+        cast(Scope, self.scope)["caller"] = self._caller
         super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
@@ -123,7 +140,7 @@ def serve(
         server_header=False,
         backlog=socket.SOMAXCONN,
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-        timeout_graceful_shutdown=5,
+        timeout_graceful_shutdown=3,
         ssl_certfile=cert,
         ssl_keyfile=key,
     )
