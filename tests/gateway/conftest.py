@@ -1,22 +1,24 @@
-"""`gateway` is shared and allows much; `serve` starts one with a test's own flags."""
+"""`gateway` is shared. `serve` starts one with a test's own flags, as an ordinary user."""
 
 import contextlib
 import os
+import re
 import subprocess
 
 import pytest
 from gateway_kit import Gateway, install_package, remove_sandboxes, with_own_debian
 
+INSTALLERS = re.compile("PIP_|UV_|SSL_CERT_")
+
 
 @pytest.fixture(scope="session")
 def new_store(stores, program):
     """A gateway has its store to itself."""
-    kind = "range"
-    stores.add_debian(kind)
     install_package(program)
     made = []
 
-    def make():
+    def make(kind):
+        stores.add_debian(kind)
         made.append(with_own_debian(stores.open(kind)))
         return made[-1]
 
@@ -30,15 +32,19 @@ def new_store(stores, program):
 
 @pytest.fixture(scope="session")
 def gateway(new_store):
-    flags = ["--image=debian", "--image=no-such-*", "--publish=127.0.0.1"]
-    with contextlib.closing(Gateway(new_store(), *flags)) as shared:
+    """It is this user's, so that it has the same cache of tools as the other tests."""
+    caller = new_store("range" if os.getuid() else "root")
+    caller.env |= {name: value for name, value in os.environ.items() if INSTALLERS.match(name)}
+    caller.env["HUTCH_TOOLS"] = str(caller.home.with_name("tools"))
+    flags = ["--image=debian", "--image=plain", "--image=no-such-*", "--publish=127.0.0.1"]
+    with contextlib.closing(Gateway(caller, *flags)) as shared:
         yield shared
 
 
 @pytest.fixture(scope="session")
 def operator(new_store):
     """The command line, on the store that `serve` uses."""
-    return new_store()
+    return new_store("range")
 
 
 @pytest.fixture

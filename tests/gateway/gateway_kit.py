@@ -1,5 +1,6 @@
-"""Runs `hutch serve` as an ordinary user, on a store of its own."""
+"""Runs `hutch serve` on a store of its own."""
 
+import compileall
 import os
 import shutil
 import subprocess
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import httpx
 from harness import wait_until
+from websockets.sync.client import connect
 
 import hutch
 
@@ -39,6 +41,7 @@ def install_package(program):
     """Puts the package beside the program, where any user can read it."""
     folder = program.parent.parent / "python"
     shutil.copytree(Path(hutch.__file__).parent, folder / "hutch", dirs_exist_ok=True)
+    compileall.compile_dir(folder, quiet=1)
     entry = program.with_name("hutch-python")
     entry.write_text(f'#!/bin/sh\nPYTHONPATH={folder} exec {sys.executable} -m hutch.cli "$@"\n')
     entry.chmod(0o755)
@@ -51,7 +54,7 @@ class Gateway:
         self._log = caller.folder() / "log"
         self._start("--listen=0")
         self.place = {"url": self.url, "api_key": KEY}
-        self.http = self.client(KEY)
+        self.http, self.keyless = self.client(KEY), self.client(None)
 
     def _start(self, listen):
         with self._log.open("a") as log:
@@ -87,6 +90,7 @@ class Gateway:
 
     def close(self):
         self.http.close()
+        self.keyless.close()
         self.kill()
         remove_sandboxes(self.caller)
         assert "Traceback" not in self.log, self.log
@@ -95,3 +99,24 @@ class Gateway:
 def await_server(gateway, box, port):
     path = f"/v1/sandboxes/{box.name}/ports/{port}/"
     wait_until(lambda: gateway.http.get(path).status_code != 502, 60)
+
+
+def start_server(gateway, box, port=8000):
+    """Runs inner_server.py in a sandbox."""
+    box.write("/server.py", Path(__file__).with_name("inner_server.py").read_text())
+    box.spawn(["python3", "/server.py", str(port)])
+    await_server(gateway, box, port)
+
+
+def connect_websocket(gateway, path, key=None, **options):
+    url = gateway.url + path if path.startswith("/") else path
+    headers = {"Authorization": f"Bearer {key}"} if key else {}
+    return connect(url.replace("http", "ws", 1), additional_headers=headers, proxy=None, **options)
+
+
+def start_runtime(gateway, session, *flags, **body):
+    """As OpenHands' RemoteRuntime asks. With no network, `plain` goes without git and the like."""
+    gateway.caller("image", "tag", "debian", "plain")
+    command = ["python", "-m", "openhands.runtime.action_execution_server", "60000", *flags]
+    request = {"image": "plain", "command": command, "session_id": session, **body}
+    return gateway.http.post("/start", json=request)

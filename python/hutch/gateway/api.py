@@ -1,8 +1,10 @@
 """The routes that make, end or reach beyond a sandbox, and so are bound by the policy."""
 
+import re
+
 from pydantic import RootModel
 
-from hutch.errors import NotFoundError
+from hutch.errors import InvalidArgumentError, NotFoundError
 from hutch.gateway import shapes
 from hutch.gateway.call import Call
 from hutch.gateway.guard import Access, Route, link_token
@@ -84,13 +86,19 @@ async def _tool(call: Call) -> Json:
         return await call.member.use(lambda box: box.tool(name, **request))
 
 
+def _lease(call: Call) -> str:
+    if not re.fullmatch(shapes.LEASE, call.path["lease"]):
+        raise InvalidArgumentError("a lease's id is up to 64 letters, digits, '_' and '-'")
+    return str(call.path["lease"])
+
+
 async def _renew(call: Call) -> Json:
-    call.fleet.renew(call.path["lease"])
+    call.fleet.renew(_lease(call))
     return {"seconds": call.fleet.bounds.lease}
 
 
 async def _end_lease(call: Call) -> Json:
-    await call.fleet.end_lease(call.path["lease"])
+    await call.fleet.end_lease(_lease(call))
     return {}
 
 

@@ -7,10 +7,11 @@ from pydantic import BaseModel, ConfigDict, Field
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$")]
 IMAGE = r"^[A-Za-z0-9][A-Za-z0-9_.:/@-]{0,199}$"
 Image = Annotated[str, Field(pattern=IMAGE)]
+LEASE = r"^[A-Za-z0-9_-]{1,64}$"
 Lease = Annotated[
     str,
     Field(
-        pattern=r"^[A-Za-z0-9_-]{1,64}$",
+        pattern=LEASE,
         description="Any id. The sandbox is removed when this lease ends or is not renewed.",
     ),
 ]

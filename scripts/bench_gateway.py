@@ -1,0 +1,84 @@
+#!/usr/bin/env python3
+"""Times a command through the gateway beside its empty route, interleaved on one connection.
+
+Run it with the Python of `scripts/python-env gateway`. docs/performance.md has the method.
+"""
+
+import argparse
+import http.client
+import json
+import os
+import secrets
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from bench_kit import Act, interleave, report
+from callers import cached_store, install_build
+
+REPOSITORY = Path(__file__).resolve().parent.parent
+BATCH = 50
+
+
+def requester(connection: http.client.HTTPConnection, verb: str, path: str, **params: str) -> Act:
+    body = json.dumps(params).encode() if params else None
+    headers = {"Authorization": f"Bearer {os.environ['HUTCH_API_KEY']}"}
+    expected = b'"output":"hi\\n"' if params else b"{}"
+
+    def request() -> None:
+        connection.request(verb, path, body, headers)
+        if expected not in connection.getresponse().read():
+            sys.exit(f"bench: {path} gave something else")
+
+    return request
+
+
+def measure(url: str, rounds: int) -> None:
+    import hutch
+
+    connection = http.client.HTTPConnection(urlsplit(url).netloc)
+    with hutch.Sandbox(url=url) as remote, hutch.Sandbox() as local:
+        path = f"/v1/sandboxes/{remote.name}/shell.run"
+        acts: dict[str, Act] = {
+            "empty": requester(connection, "GET", "/health"),
+            "command": requester(connection, "POST", path, command="echo hi"),
+            "remote": lambda: remote.run("echo hi").check() and None,
+            "local": lambda: local.run("echo hi").check() and None,
+        }
+        interleave(acts, 1, BATCH, 0)
+        times = interleave(acts, rounds, BATCH, 0)
+    for what, ours, peer, name, goal in (
+        ("echo hi through the gateway", "command", "empty", "/health", 2),
+        ("echo hi by Sandbox(url=…)", "remote", "local", "local", None),
+    ):
+        figures = f"{times[ours]}; {name} {times[peer]}"
+        report(what, figures, times[ours].median / times[peer].median, goal)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--build", type=Path, default=REPOSITORY / "build")
+    parser.add_argument("--rounds", type=int, default=40)
+    options = parser.parse_args()
+    sys.path.insert(0, str(REPOSITORY / "python"))
+    with tempfile.TemporaryDirectory(prefix="hutch-bench-") as folder:
+        os.chmod(folder, 0o755)
+        os.environ.update(
+            HUTCH_PROGRAM=str(install_build(options.build, Path(folder))),
+            HUTCH_HOME=str(cached_store("single" if os.getuid() else "root", os.getuid())),
+            HUTCH_API_KEY=secrets.token_hex(16),
+            PYTHONPATH=sys.path[0],
+        )
+        serve = [sys.executable, "-m", "hutch.cli", "serve", "--listen=0", "--rate=1000000"]
+        with subprocess.Popen(serve, stdout=subprocess.PIPE, text=True) as gateway:
+            try:
+                assert gateway.stdout
+                measure(gateway.stdout.readline().strip(), options.rounds)
+            finally:
+                gateway.terminate()
+
+
+if __name__ == "__main__":
+    main()
