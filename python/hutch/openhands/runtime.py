@@ -33,6 +33,7 @@ from openhands.runtime.runtime_status import RuntimeStatus
 from hutch.actions import Executor
 from hutch.errors import HutchError, PausedError, StoppedError, ToolError
 from hutch.openhands import _conversation
+from hutch.openhands._app_server import defer_docker
 from hutch.openhands._instructions import instructions
 from hutch.openhands._mcp_endpoint import McpEndpoint
 from hutch.openhands._settings import port_range
@@ -152,6 +153,11 @@ class NativeRuntime(Runtime):
     def resume(self) -> None:
         _conversation.wake(self.sandbox, port_range(self.config))
         self._take(self.sandbox)
+
+    @classmethod
+    def setup(cls, config: object, headless_mode: bool = False) -> None:
+        """The web server calls this as it starts."""
+        defer_docker()
 
     @classmethod
     async def delete(cls, conversation_id: str) -> None:
