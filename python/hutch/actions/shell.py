@@ -34,6 +34,7 @@ _ASK_FACTS = (
     r"{ \builtin printf '\36%s\37' "
     r'"${!:--1}" "${USER-}" "${HOSTNAME-}"; '
     r"\builtin printf '\36'; \builtin type -P python ||:; \builtin printf '\37'; "
+    r"\builtin printf '\36'; \builtin jobs -rl; \builtin printf '\37'; "
     "STATUS} 2>/dev/null"
 )
 _FACT = re.compile("\x1e([^\x1e\x1f]*)\x1f")
@@ -83,6 +84,7 @@ class Shell:
         self._is_running = False
         self._has_shown_output = False
         self._unshown = ""
+        self._last_job = "-1"
 
     def _listed(self) -> Json:
         return next((shell for shell in self._box.shells() if shell["name"] == self._name), {})
@@ -196,14 +198,16 @@ class Shell:
     def _finish(self, command: str, result: ShellResult, typed: str, sent: str) -> Json:
         self._is_running, self.cwd = False, result.cwd
         content, prefix = self._show(result, typed)
+        facts = self._facts(result.exit_code)
+        new_job = facts.pop("new_job", "")
         return _report(
             command,
-            content,
+            f"{new_job}\n{content}".strip() if "&" in command else content,
             exit_code=result.exit_code,
             working_dir=result.cwd,
             prefix=prefix,
             suffix=f"\n[The command completed with exit code {result.exit_code}.{sent}]",
-            **self._facts(result.exit_code),
+            **facts,
         )
 
     def _facts(self, status: int | None) -> Json:
@@ -211,12 +215,20 @@ class Shell:
         restore = rf"(\builtin exit {status}) &&:; " if status else ""
         try:
             answer = self.run_quietly(_ASK_FACTS.replace("STATUS", restore))
-            pid, user, host, python = _FACT.findall(answer.output)
+            pid, user, host, python, jobs = _FACT.findall(answer.output)
             facts = {"pid": int(pid), "username": user, "hostname": host}
-            return facts | {"py_interpreter_path": python.strip()}
+            new_job = self._announce(pid, jobs)
+            return facts | {"py_interpreter_path": python.strip(), "new_job": new_job}
         except (HutchError, ValueError):
             # The command has run, and its result matters more than these.
             return {}
+
+    def _announce(self, pid: str, jobs: str) -> str:
+        """The line `[1] 42` with which bash at a prompt, but not hutch's, starts a job."""
+        is_new, self._last_job = pid != self._last_job, pid
+        listed = (job.split() for job in jobs.split("\n["))
+        numbers = [words[0].strip("[]+-") for words in listed if pid in words]
+        return f"[{numbers[-1]}] {pid}" if is_new and numbers else ""
 
 
 def run_static(box: Sandbox, args: Json, timeout: float, cwd: str, idle_timeout: float) -> Json:
