@@ -21,7 +21,7 @@ CLONE_NEWNET = 0x40000000
 HEAD = "127.0.0.2"
 ADDRESS = f"{HEAD}:6379"  # free, since the network namespace is new
 WORKER_CPUS, WORKER_MEMORY = 2, 1 << 30
-START_SECONDS = 300
+START_SECONDS = 90
 START_ATTEMPTS = 3
 SETTINGS = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -116,10 +116,10 @@ def start_node(stack: contextlib.ExitStack, logs: Path, address: str, *flags: st
 def await_start(node: Node, logs: Path) -> None:
     deadline, log = time.monotonic() + START_SECONDS, logs / f"{node.address}.log"
     while "Ray runtime started" not in log.read_text():
-        if any(b"Timed out waiting" in own.read_bytes() for own in logs.glob("*/logs/raylet*.out")):
-            raise TimeoutError("a node gave up on its agents: the machine is too busy for Ray")
-        if node.process.poll() is not None or time.monotonic() > deadline:
-            raise RuntimeError(f"Ray did not start on {node.address}:\n{log.read_text()}")
+        said = "".join(own.read_text(errors="replace") for own in logs.glob("*/logs/raylet*.out"))
+        crashes = [line for line in said.splitlines() if "Check failed" in line]
+        if crashes or node.process.poll() is not None or time.monotonic() > deadline:
+            raise ChildProcessError(f"{node.address} did not start: {log.read_text()}{crashes}")
         time.sleep(0.1)
 
 
@@ -130,9 +130,11 @@ def start_nodes(owner: contextlib.ExitStack) -> list[Node]:
         head = ["--head", "--num-cpus=0", "--include-dashboard=false", "--no-monitor"]
         await_start(start_node(stack, logs, HEAD, *head, f"--temp-dir={logs}"), logs)
         worker = [f"--address={ADDRESS}", f"--num-cpus={WORKER_CPUS}", f"--memory={WORKER_MEMORY}"]
-        workers = [start_node(stack, logs, f"127.0.0.{last}", *worker) for last in (3, 4)]
-        for node in workers:
-            await_start(node, logs)
+        workers = []
+        # One at a time: nodes that share a folder would choose the same names for their sockets.
+        for address in ("127.0.0.3", "127.0.0.4"):
+            workers.append(start_node(stack, logs, address, *worker))
+            await_start(workers[-1], logs)
         owner.push(stack.pop_all())
     return workers
 
@@ -149,9 +151,10 @@ def cluster() -> Iterator[list[Node]]:
             try:
                 workers = start_nodes(stack)
                 break
-            except TimeoutError:
+            except ChildProcessError as error:
                 if not attempts_left:
                     raise
+                print(f"Starting Ray again, since {error}", file=sys.stderr)
         ray.init(ADDRESS, _node_ip_address=HEAD, log_to_driver=False, logging_level=logging.ERROR)
         stack.callback(ray.shutdown)
         yield workers
