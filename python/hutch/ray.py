@@ -166,8 +166,10 @@ def _outcomes(
                 outcome = _error_from(error)
             yield index, outcome
     finally:
-        for task in sent:
-            ray.cancel(task)
+        # Those that wait go first, or they would start in the room that the others leave.
+        # Only force ends one that is blocked in a command; its sandbox goes with its process.
+        for task in reversed(sent):
+            ray.cancel(task, force=True)
 
 
 class Pool:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import sys
 import threading
 
@@ -123,6 +124,40 @@ def test_a_sandbox_goes_to_the_node_that_holds_its_image(workers):
         wait_until(lambda: ray.available_resources().get("CPU") == 4, PATIENCE)
         pool = Pool(f"docker.io/library/only-{number}:latest")
         assert pool.map(node_of, [0], progress=False) == [str(workers[number].store)]
+
+
+def test_a_full_holder_does_not_keep_a_sandbox_from_another_node(workers):
+    ray_cluster.run_hutch(workers[0].store, "image", "tag", "debian", "scarce")
+    on_holder = {f"node:{workers[0].address}": 0.01}
+
+    @ray.remote(num_cpus=ray_cluster.WORKER_CPUS, resources=on_holder)
+    class Hog:
+        def start(self):
+            pass
+
+    hog = Hog.remote()
+    ray.get(hog.start.remote())
+    [result] = Pool("scarce").map(node_of, [0], progress=False)
+    ray.kill(hog)
+    # The other node would pull it, if there were a registry.
+    assert isinstance(result, hutch.HutchError) and "scarce" in str(result)
+
+
+def test_ctrl_c_ends_the_sandboxes_and_starts_no_more(workers, tmp_path):
+    gate = Gate(tmp_path)
+
+    def interrupt():
+        wait_until(lambda: len(gate.arrivals()) == 4, PATIENCE)
+        os.kill(os.getpid(), signal.SIGINT)
+
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    threading.Thread(target=interrupt).start()
+    with pytest.raises(KeyboardInterrupt):
+        Pool(volume=gate.volume).map(gate.rollout, range(20), progress=False)
+    signal.signal(signal.SIGINT, before)
+    wait_until(lambda: not any(map(sandboxes_on, workers)), PATIENCE)
+    wait_until(lambda: ray.available_resources().get("CPU") == 4, PATIENCE)
+    assert len(gate.arrivals()) == 4
 
 
 def test_an_actor_can_keep_a_sandbox(workers):
