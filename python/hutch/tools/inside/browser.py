@@ -1,5 +1,8 @@
 """The browser's worker: one BrowserGym environment on a headless Chromium. Runs in the sandbox."""
 
+# Only the cache has these packages.
+# mypy: disable-error-code="import-not-found, import-untyped"
+
 import base64
 import contextlib
 import io

@@ -1,5 +1,8 @@
 """The viewer's worker: serves PDFs and pictures as web pages, on loopback. Runs in the sandbox."""
 
+# Only the cache has these packages.
+# mypy: disable-error-code="import-not-found, import-untyped"
+
 import base64
 import contextlib
 import html
