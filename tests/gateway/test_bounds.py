@@ -26,7 +26,7 @@ def test_counts_hold_against_forks_and_races(serve):
     first = gateway.sandbox()
     with pytest.raises(hutch.BusyError, match="at most 3"):
         first.fork_many(3)
-    paths = ["/v1/sandboxes", f"/v1/sandboxes/{first.name}/fork"] * 6
+    paths = [f"/v1/sandboxes/{first.name}/fork"] + ["/v1/sandboxes"] * 11
     with ThreadPoolExecutor(len(paths)) as pool:
         replies = list(pool.map(gateway.http.post, paths))
     assert sorted(reply.status_code for reply in replies) == [200] * 2 + [429] * 10

@@ -62,7 +62,11 @@ def test_every_other_route_refuses_strangers(gateway, victim, sandbox):
     own = victim.inspect()["api_key"]
     strangers = [(None, "Authorization"), (KEY[:-1], "X-API-Key"), (own + "x", "Authorization")]
     strangers += [(others, name) for name in ("Authorization", "X-API-Key", "X-Session-API-Key")]
-    before = victim.read("/requests"), victim.events(tail=1)
+
+    def traces():
+        return victim.read("/requests"), [e for e in victim.events() if e["event"] != "output"]
+
+    before = traces()
     for route in TABLE:
         if route.access is Access.ANYONE:
             continue
@@ -72,7 +76,7 @@ def test_every_other_route_refuses_strangers(gateway, victim, sandbox):
             for token in (token_of(sandbox, 8000), token_of(victim, 8001)):
                 path = path_of(route, victim.name, token)
                 assert statuses(gateway, route, path, key, header) == refusal, (route, key)
-    assert (victim.read("/requests"), victim.events(tail=1)) == before
+    assert traces() == before
 
 
 def test_each_route_lets_in_whom_it_says(gateway, victim):

@@ -1,5 +1,6 @@
 """The operator's policy bounds what a caller may ask."""
 
+import contextlib
 import json
 import os
 
@@ -8,7 +9,11 @@ from gateway_kit import KEY, SECRET, Gateway
 
 import hutch
 from hutch import InvalidArgumentError, PermissionDeniedError
+from hutch._program import Program
+from hutch.gateway.member import BoundBackend
 from hutch.gateway.policy import Policy
+from hutch.gateway.shapes import Options
+from hutch.gateway.units import LIMITS
 
 
 def start(gateway, **options):
@@ -90,9 +95,6 @@ def test_ports_are_published_only_as_allowed_by_whatever_way(sandbox):
 
 
 def test_a_tool_cannot_publish_what_its_caller_could_not(gateway, sandbox):
-    from hutch._program import Program
-    from hutch.gateway.member import BoundBackend
-
     policy = Policy("default", {}, "full", {}, publish_addresses=["127.0.0.1"])
     folder = gateway.caller.home / "sandboxes" / sandbox.name
     as_a_tool = hutch.Sandbox._around(BoundBackend(Program(), folder, "full", policy, print), True)
@@ -203,6 +205,17 @@ def test_a_volume_cannot_hold_the_key_the_policy_or_another_volume(operator):
 )
 def test_no_caller_chooses_the_registry(pattern, image, is_pulled):
     assert Policy("default", {}, "full", {}, [pattern]).check_image(image) == is_pulled
+
+
+def test_every_public_host_means_names_but_no_way_to_the_host():
+    def allows(base, rule):
+        policy = Policy("default", base, "full", dict.fromkeys(LIMITS, 0), hosts=["0.0.0.0/0"])
+        with contextlib.suppress(PermissionDeniedError):
+            return policy.options(Options(allow_host=[rule]), None)["allow_host"] == [rule]
+
+    assert allows({}, "*.pkg.example:443") and allows({}, "llm.internal")
+    assert not any(allows({}, rule) for rule in ("10.0.0.1", "10.0.0.0/8", "::/0", "0x7f.0x1"))
+    assert not allows({"add_host": ["llm.internal:host-gateway"]}, "llm.internal")
 
 
 def test_a_confined_gateway_keeps_its_key_from_its_sandboxes(serve, operator):

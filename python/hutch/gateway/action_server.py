@@ -94,6 +94,7 @@ async def _act(call: Call, act: Callable[[Executor], _Result]) -> _Result:
                 )
                 if session["browser"]:
                     announce_viewer(box)
+                    box.exec(["mkdir", "-p", "--", f"{workspace}/.downloads"])
                 executor.mcp.add(session["mcp"])
                 member.executor = executor
         return act(executor)

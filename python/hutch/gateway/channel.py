@@ -1,12 +1,13 @@
 """A sandbox's socket, spoken to from the event loop: a hop to a thread costs a command's time."""
 
 import asyncio
+import collections
 import contextlib
 import os
 import socket
 import time
 from collections.abc import Awaitable, Callable
-from typing import IO
+from typing import IO, cast
 
 from pydantic_core import from_json, to_json
 
@@ -14,7 +15,6 @@ from hutch._connection import _way_to_kill
 from hutch.errors import StoppedError, error_of
 from hutch.results import Json
 
-_READ_SIZE = 256 << 10
 _MAX_IDLE = 2
 _SECONDS_TO_DIE = 10
 _RECENTLY = 1.0
@@ -23,30 +23,57 @@ _RECENTLY = 1.0
 Listener = Callable[[Json], Awaitable[None]]
 
 
-class _Connection:
-    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self.reader, self.writer = reader, writer
-        self._unread = bytearray()
+class _Connection(asyncio.Protocol):
+    """It reads little further ahead than it is asked, so a slow caller slows the command."""
+
+    transport: asyncio.Transport
+
+    def __init__(self) -> None:
+        self._lines: collections.deque[bytes] = collections.deque()
+        self._partial: list[bytes] = []
+        self._waiter: asyncio.Future[None] | None = None
+        self._is_paused = self._has_ended = False
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        *whole, rest = data.split(b"\n")
+        for line in whole:
+            self._lines.append(b"".join([*self._partial, line]))
+            self._partial.clear()
+        self._partial.append(rest)
+        if len(self._lines) > 1 and not self._is_paused:
+            self._is_paused = True
+            self.transport.pause_reading()
+        if whole:
+            self._wake()
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._has_ended = True
+        self._wake()
+
+    def _wake(self) -> None:
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
 
     async def read(self) -> Json | None:
-        """None at the end. It reads no further ahead than it must, so a slow caller slows it."""
-        searched = 0
-        while (end := self._unread.find(b"\n", searched)) < 0:
-            searched = len(self._unread)
-            try:
-                data = await self.reader.read(_READ_SIZE)
-            except ConnectionError:
+        """None at the end."""
+        while not self._lines:
+            if self._has_ended:
                 return None
-            if not data:
-                return None
-            self._unread += data
-        message: Json = from_json(self._unread[:end])
-        del self._unread[: end + 1]
+            self._waiter = asyncio.get_running_loop().create_future()
+            await self._waiter
+        message: Json = from_json(self._lines.popleft())
+        if self._is_paused and not self._lines:
+            self._is_paused = False
+            if not self.transport.is_closing():
+                self.transport.resume_reading()
         return message
 
     async def kill(self, killer: Json) -> None:
         """Returns when the command has ended, and so its shell is free."""
-        self.writer.write(to_json({"jsonrpc": "2.0", **killer}) + b"\n")
+        self.transport.write(to_json({"jsonrpc": "2.0", **killer}) + b"\n")
         while (message := await self.read()) and "method" in message:
             pass
 
@@ -62,7 +89,7 @@ class Channel:
 
     def disconnect(self) -> None:
         while self._idle:
-            self._idle.pop().writer.close()
+            self._idle.pop().transport.close()
 
     async def _connect(self, pipe: IO[bytes] | None) -> _Connection:
         """Sends the pipe, if there is one, with a space in front of the request."""
@@ -87,14 +114,14 @@ class Channel:
                     f"the sandbox {self._name} is stopped; resume() starts it"
                 ) from None
             raise
-        return _Connection(*await asyncio.open_unix_connection(sock=own))
+        loop = asyncio.get_running_loop()
+        return (await loop.create_unix_connection(_Connection, sock=own))[1]
 
     def _take_idle(self) -> _Connection | None:
         while self._idle:
             connection = self._idle.pop()
-            if not (connection.reader.at_eof() or connection.writer.is_closing()):
+            if not connection.transport.is_closing():
                 return connection
-            connection.writer.close()
         return None
 
     async def call(
@@ -115,7 +142,7 @@ class Channel:
                 params = params | {"fds": 1}
         try:
             request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
-            connection.writer.write(to_json(request) + b"\n")
+            connection.transport.write(to_json(request) + b"\n")
             while (message := await connection.read()) and "method" in message:
                 if listener:
                     await listener(message["params"])
@@ -125,7 +152,7 @@ class Channel:
         if message and pipe is None and len(self._idle) < _MAX_IDLE:
             self._idle.append(connection)
         else:
-            connection.writer.close()
+            connection.transport.close()
         if method == "stop":
             self.disconnect()
         if not message:
@@ -137,12 +164,15 @@ class Channel:
 
     def _abandon(self, connection: _Connection, killer: Json | None) -> None:
         async def kill(killer: Json) -> None:
-            with contextlib.closing(connection.writer), contextlib.suppress(asyncio.TimeoutError):
+            with (
+                contextlib.closing(connection.transport),
+                contextlib.suppress(asyncio.TimeoutError),
+            ):
                 await asyncio.wait_for(connection.kill(killer), _SECONDS_TO_DIE)
             self._last_kill = time.monotonic()
 
-        if killer is None or connection.writer.is_closing():
-            connection.writer.close()
+        if killer is None or connection.transport.is_closing():
+            connection.transport.close()
             return
         task = asyncio.create_task(kill(killer))
         self._killing.add(task)

@@ -231,6 +231,9 @@ class Fleet:
 
     async def sweep_forever(self) -> None:
         spans = (self.bounds.lease, self.bounds.idle, self.bounds.keep)
+        # No owner could be heard until now.
+        for lease in self._deadlines:
+            self.renew(lease)
         while True:
             await asyncio.sleep(min([_SWEEP_SECONDS, *(span / 4 for span in spans if span)]))
             for member in list(self.members.values()):

@@ -196,8 +196,9 @@ class Policy:
 
     def _host_rule(self, rule: str) -> str:
         granted = [own.lower() for own in (*self.hosts, *self.base.get("allow_host", ()))]
-        # A rule of addresses can open a guarded one; a name never does.
-        if rule in granted or ("0.0.0.0/0" in granted and _HOST_NAME.fullmatch(rule)):
+        # A rule of addresses can open a guarded one. So can a name, but only through add_host.
+        takes_names = "0.0.0.0/0" in granted and not self.base.get("add_host")
+        if rule in granted or (takes_names and _HOST_NAME.fullmatch(rule)):
             return rule
         raise _refusal(f"the host {rule[:200]}", "--allow-host")
 
