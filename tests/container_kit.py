@@ -67,7 +67,11 @@ def for_runc(profile, capabilities):
             and not set(barred.get("caps", [])) & set(capabilities)
         )
 
-    return profile | {"syscalls": list(filter(applies, profile["syscalls"]))}
+    # Without these runc answers a call that is newer than the profile with EPERM, not ENOSYS.
+    own = {"amd64": "SCMP_ARCH_X86_64", "arm64": "SCMP_ARCH_AARCH64"}[machine]
+    kin = {each["architecture"]: each["subArchitectures"] for each in profile.get("archMap", [])}
+    rules = list(filter(applies, profile["syscalls"]))
+    return profile | {"architectures": [own, *kin.get(own, [])], "syscalls": rules}
 
 
 def mount(target, kind, options, source=None):
