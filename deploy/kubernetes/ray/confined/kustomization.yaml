@@ -1,0 +1,9 @@
+# A Ray cluster whose workers make sandboxes at the level confined, under Pod Security "restricted".
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+namespace: hutch-ray
+resources:
+  - cluster.yaml
+images:
+  - name: hutch
+    newName: registry.example.com/hutch
