@@ -40,7 +40,9 @@ def _callers_python(settings: Settings) -> Json:
     spec = importlib.util.find_spec("pip")
     wheels = glob.glob(f"{sysconfig.get_path('stdlib')}/ensurepip/_bundled/pip-*.whl")
     if spec and spec.origin:
-        pip = f"{program} {settings.share(os.path.dirname(spec.origin))}/__pip-runner__.py"
+        # The runner finds pip by listing the folder above it.
+        packages = settings.share(os.path.dirname(os.path.dirname(spec.origin)))
+        pip = f"{program} {packages}/pip/__pip-runner__.py"
         if os.path.exists(pip.split()[-1]):
             return {"SYSTEM_PYTHON": program, "SYSTEM_PIP": pip}
     wheels += glob.glob("/usr/share/python-wheels/pip-*.whl")
