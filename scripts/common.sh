@@ -22,6 +22,7 @@ test_packages=(
 )
 # Some builds of nodejs bring their own, and conflict with Debian's.
 command -v npm >/dev/null || test_packages+=(npm)
+framework_packages=(chromium openssl)
 sanitizer_packages=(clang libclang-rt-dev)
 lint_packages=(clang-tidy git libcmocka-dev python3-venv shellcheck)
 
