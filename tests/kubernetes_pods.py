@@ -158,9 +158,11 @@ def test_the_gateway_serves_sandboxes_whose_files_outlive_its_pod(
 
 
 def test_rays_workers_run_sandboxes(level, ray_pods, image, scratch):
+    sources = {"fields": {}, "hutch": {"auth_token": secrets.token_hex()}}
+
     def settings(kind):
         (volumes := scratch / f"{kind}-{level}").mkdir()
-        made = settings_of(ray_pods[kind], volumes, {"fields": {}})
+        made = settings_of(ray_pods[kind], volumes, sources)
         # With no DNS of a cluster, the two share an address, and so cannot share a port.
         service = ray_pods["worker"]["spec"]["containers"][0]["env"]
         [name] = [each["value"] for each in service if each["name"] == "FQ_RAY_IP"]

@@ -11,6 +11,9 @@ metadata:
   name: hutch
 spec:
   rayVersion: "2.61.0"
+  # KubeRay keeps the token in a Secret of the cluster's name.
+  authOptions:
+    mode: token
   headGroupSpec:
     rayStartParams:
       # No sandbox is placed on the head.
