@@ -11,7 +11,6 @@ from hutch.errors import HutchError
 from hutch.results import Json
 from hutch.sandbox import Sandbox
 
-_RESTARTED = "[The kernel was restarted, and its variables are gone.]\n"
 
 
 def _text(reply: Json, timeout: float) -> str:
@@ -49,7 +48,7 @@ class Kernel:
             interpreter=self._interpreter,
         )
         self._followed = None if reply["timed_out"] or reply.get("restarted") else cwd
-        content = _RESTARTED * bool(reply.get("restarted")) + _text(reply, timeout)
+        content = _text(reply, timeout)
         if args.get("include_extra", True):
             content += f"\n[Jupyter current working directory: {reply['cwd']}]"
             content += f"\n[Jupyter Python interpreter: {reply['interpreter']}]"
