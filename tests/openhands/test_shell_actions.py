@@ -16,9 +16,11 @@ CONTINUED = "[Below is the output of the previous command.]\n"
 
 def test_a_finished_command_has_upstreams_metadata(runtime):
     first = run(runtime, "cd /tmp; sleep 600 & echo $! >&2; (exit 3)")
+    announced, pid = first.content.split("\n")
+    assert announced == f"[1] {pid}"
     assert first.metadata.model_dump() == {
         "exit_code": 3,
-        "pid": int(first.content),
+        "pid": int(pid),
         "username": "openhands",
         "hostname": runtime.sandbox.name,
         "working_dir": "/tmp",

@@ -130,6 +130,7 @@ def test_the_web_server(server, workspace):
         wait_until(lambda: not model.steps, 1800)
     assert_all_was_done(model, workspace)
     api = f"/api/conversations/{sid}"
+    assert server.get(api).json()["status"] == "RUNNING"
     assert "shapes.py" in server.get(f"{api}/list-files").json()
     hosts = server.get(f"{api}/web-hosts").json()["hosts"]
     assert "<h1>Areas" in server.get(next(iter(hosts))).text

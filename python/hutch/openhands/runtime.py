@@ -31,6 +31,7 @@ from openhands.runtime.base import Runtime
 from openhands.runtime.runtime_status import RuntimeStatus
 
 from hutch.actions import Executor
+from hutch.actions.browse import announce_viewer
 from hutch.errors import HutchError, PausedError, StoppedError, ToolError
 from hutch.openhands import _conversation
 from hutch.openhands._app_server import defer_docker
@@ -110,9 +111,9 @@ class NativeRuntime(Runtime):
         )
         self._editor = None
         if self.config.enable_browser and not self.attach_to_existing:
-            from hutch.actions.browse import announce_viewer
-
             self._viewer_url = announce_viewer(box)
+            # Upstream has it from the start. In a read-only workspace, only downloads fail.
+            box.exec(["mkdir", "-p", f"{layout.workspace}/.downloads"])
 
     @contextlib.contextmanager
     def _connected(self) -> Iterator[Executor]:
