@@ -12,7 +12,9 @@ import secrets
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 from bench_kit import Act, interleave, report
@@ -35,6 +37,13 @@ def requester(connection: http.client.HTTPConnection, verb: str, path: str, **pa
     return request
 
 
+def runner(run: Callable[[str], Any]) -> Act:
+    def act() -> None:
+        run("echo hi").check()
+
+    return act
+
+
 def measure(url: str, rounds: int) -> None:
     import hutch
 
@@ -44,8 +53,8 @@ def measure(url: str, rounds: int) -> None:
         acts: dict[str, Act] = {
             "empty": requester(connection, "GET", "/health"),
             "command": requester(connection, "POST", path, command="echo hi"),
-            "remote": lambda: remote.run("echo hi").check() and None,
-            "local": lambda: local.run("echo hi").check() and None,
+            "remote": runner(remote.run),
+            "local": runner(local.run),
         }
         interleave(acts, 1, BATCH, 0)
         times = interleave(acts, rounds, BATCH, 0)
