@@ -68,6 +68,7 @@ def program_env(config, tmp_path):
     return os.environ | {
         "PYTHONPATH": f"{os.environ['PYTHONPATH']}:{OFFLINE}",
         "HOME": str(tmp_path),
+        "FILE_STORE_PATH": str(tmp_path / "state"),
         "RUNTIME": "native",
         "SANDBOX_BASE_CONTAINER_IMAGE": "debian",
         "SANDBOX_RUNTIME_BINDING_ADDRESS": "127.0.0.1",

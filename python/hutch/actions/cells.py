@@ -12,7 +12,6 @@ from hutch.results import Json
 from hutch.sandbox import Sandbox
 
 
-
 def _text(reply: Json, timeout: float) -> str:
     if reply["timed_out"]:
         return f"[Execution timed out ({float(timeout)} seconds).]"
