@@ -39,7 +39,7 @@ TRIALS = {
     "confined, many options": MANY,
 }
 OF_CGROUPS = ("command cgroups", "command limits", "command filters")
-BETTER_FEWER = ("capabilities", "variables")
+BETTER_FEWER, BETTER_MORE = ("capabilities", "variables"), ("own namespaces",)
 
 
 def cgroup_limits(pid: int) -> list[str]:
@@ -139,7 +139,9 @@ class Trial:
         excused = OF_CGROUPS if "not a hard limit here" in errors else ()
         for what, sound in self.sound.items():
             wanted, got = Counter(sound), Counter(self.seen[what])
-            is_safe = got <= wanted if what.endswith(BETTER_FEWER) else got == wanted
+            is_safe = (got <= wanted or what.endswith(BETTER_MORE)) and (
+                got >= wanted or what.endswith(BETTER_FEWER)
+            )
             difference = f"{what}: lacks {list(wanted - got)}, has {list(got - wanted)}"
             expect(is_safe or what in excused, f"{difference}; errors {errors!r}")
 
