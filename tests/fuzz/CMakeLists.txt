@@ -1,6 +1,10 @@
 # libFuzzer programs, in the sanitized build with clang. ctest gives each a short run from a fixed
 # seed. `scripts/soak fuzz` gives each a long one, in a build with HUTCH_FUZZ.
 if(NOT HUTCH_SANITIZE OR NOT CMAKE_C_COMPILER_ID STREQUAL Clang)
+  # Never built: it gives the linter their compiler flags.
+  file(GLOB sources *.c)
+  add_library(fuzz_sources OBJECT EXCLUDE_FROM_ALL ${sources})
+  target_link_libraries(fuzz_sources PRIVATE image)
   return()
 endif()
 

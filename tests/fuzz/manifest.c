@@ -51,6 +51,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
             create_file(folder, *text == '[' ? "manifest.json" : "index.json", 0600, text);
     }
     check_plan(folder);
-    check_record(lines.items[0]);
+    AUTO_FREE char *text = text_of(data, size);
+    check_record(text);
     return 0;
 }
