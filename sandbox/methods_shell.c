@@ -111,6 +111,14 @@ static int handle_close(struct request *request, struct error *error)
     return 0;
 }
 
+static int handle_kill(struct request *request, struct error *error)
+{
+    if (!session_kill_for(rpc_find_sibling(request, json_number(request->params, "request", 0))))
+        return fail_as(error, "not_found", "no request with that id waits on this connection");
+    request_reply(request, cJSON_CreateObject());
+    return 0;
+}
+
 #define WAIT_PARAMS                                                                   \
     SHELL_PARAM, {"timeout", PARAM_SECONDS}, {"idle_timeout", PARAM_SECONDS},         \
         {"on_timeout", PARAM_CHOICE, false, "keep kill"}, {"until_done", PARAM_BOOL}, \
@@ -132,6 +140,7 @@ static const struct param resize_params[] = {
     {"columns", PARAM_COUNT, true},
     {0},
 };
+static const struct param kill_params[] = {{"request", PARAM_COUNT, true}, {0}};
 static const struct param close_params[] = {SHELL_PARAM, {0}};
 
 const struct method shell_methods[] = {
@@ -139,6 +148,7 @@ const struct method shell_methods[] = {
     {"shell.input", input_params, handle_input},
     {"shell.wait", wait_params, handle_wait, true},
     {"shell.interrupt", wait_params, handle_interrupt},
+    {"shell.kill", kill_params, handle_kill, true},
     {"shell.resize", resize_params, handle_resize, true},
     {"shell.list", NULL, handle_list, true},
     {"shell.close", close_params, handle_close},

@@ -96,9 +96,13 @@ int owner_open(const struct record *record, int *pidfd, struct error *error)
         return -1;
     if (strcmp(noted.boot.id, now.boot.id) != 0)
         return fail_gone(record, error);
-    if (noted.namespace != now.namespace)
-        return fail(error, "the owner of the sandbox %s is in another container; use it there",
-                    record->name);
+    if (noted.namespace != now.namespace) {
+        error_set(
+            error, "failed", EXDEV,
+            "the owner of the sandbox %s is in another container; use it there, or remove it with: hutch rm %s",
+            record->name, record->name);
+        return -1;
+    }
     if (noted.start_ticks != now.start_ticks)
         return fail_gone(record, error);
     errno = failure;
@@ -108,9 +112,10 @@ int owner_open(const struct record *record, int *pidfd, struct error *error)
     return 0;
 }
 
-bool owner_has_ended(const struct record *record)
+bool owner_has_ended(const struct record *record, bool supervisor_died)
 {
     struct error error;
     AUTO_CLOSE int pidfd = -1;
-    return owner_open(record, &pidfd, &error) < 0 && error.code == ESRCH;
+    return owner_open(record, &pidfd, &error) < 0 &&
+           (error.code == ESRCH || (error.code == EXDEV && supervisor_died));
 }

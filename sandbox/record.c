@@ -292,7 +292,7 @@ cJSON *record_describe(const struct record *record)
 
 static bool may_be_left_over(const struct record *record)
 {
-    return !has(record, SANDBOX_STOPPED) || owner_has_ended(record);
+    return !has(record, SANDBOX_STOPPED) || owner_has_ended(record, false);
 }
 
 void record_sweep(const struct store *store, const char *name)
@@ -309,9 +309,10 @@ void record_sweep(const struct store *store, const char *name)
         struct stat file;
         bool is_empty = fstatat(record.folder, SANDBOX_RECORD, &file, 0) < 0 ? errno == ENOENT
                                                                              : file.st_size == 0;
-        int result = is_empty || !json_bool(record.json, "keep", true) || owner_has_ended(&record)
-                         ? record_remove(store, &record, &error)
-                         : record_mark_stopped(&record, "supervisor_died", &error);
+        int result =
+            is_empty || !json_bool(record.json, "keep", true) || owner_has_ended(&record, true)
+                ? record_remove(store, &record, &error)
+                : record_mark_stopped(&record, "supervisor_died", &error);
         if (result < 0)
             notice("cannot clear up after the sandbox %s: %s", name, error.text);
     }

@@ -83,7 +83,9 @@ int owner_parse(const char *text, pid_t *owner, struct error *error);
 int owner_note(const struct record *record, pid_t owner, struct error *error);
 /* `*pidfd` is -1 if the sandbox has no owner. One that has ended is an error with ESRCH. */
 int owner_open(const struct record *record, int *pidfd, struct error *error);
-bool owner_has_ended(const struct record *record);
+/* One in another container cannot be seen. It counts as ended if the supervisor has died there,
+ * as both do with their container. */
+bool owner_has_ended(const struct record *record, bool supervisor_died);
 
 /* ---- snapshot.c ---- */
 

@@ -169,6 +169,16 @@ void session_wait(struct session *session, struct waiter *waiter)
     watch_input_if_wanted(session);
 }
 
+bool session_kill_for(const struct request *request)
+{
+    if (!request || request->on_drained != on_drained)
+        return false;
+    struct shell *shell = &((struct waiter *)request->owner)->session->shell;
+    if (shell->busy)
+        shell_kill_after(shell, 0);
+    return true;
+}
+
 /* ---- What the shell tells ---- */
 
 static void on_output(void *owner)

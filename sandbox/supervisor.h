@@ -228,6 +228,8 @@ int session_run(struct session *session, const struct shell_command *command, st
 struct waiter *waiter_new(struct request *request, struct error *error);
 /* Takes the waiter. The request is answered when the command ends, waits for input, or is late. */
 void session_wait(struct session *session, struct waiter *waiter);
+/* Kills the command that a request waits for. False if it is NULL, or waits on no shell. */
+bool session_kill_for(const struct request *request);
 /* Gives the launch the request's "user", and the directory and exports of its "shell", where it
  * has those params. `env` holds the launch's environment afterwards. */
 int session_lend(const struct request *request, struct launch *launch, struct strings *env,

@@ -26,8 +26,7 @@ def _way_to_kill(method: str, params: Json, request: int) -> Json | None:
     if method == "exec" and not params.get("background"):
         return {"method": "exec.signal", "params": {"request": request, "signal": _SIGKILL}}
     if method.startswith("shell.") and params.get("on_timeout") == "kill":
-        killing = {"shell": params.get("shell"), "timeout": 0, "on_timeout": "kill"}
-        return {"method": "shell.wait", "params": killing}
+        return {"method": "shell.kill", "params": {"request": request}}
     return None
 
 

@@ -91,6 +91,16 @@ def test_leaving_a_stream_kills_its_command(sandbox, kind):
     wait_until(lambda: all(shell["state"] == "idle" for shell in sandbox.shells()))
 
 
+def test_closing_a_stream_whose_command_has_ended_spares_the_next(sandbox):
+    stream = sandbox.stream("echo a")
+    next(stream)
+    wait_until(lambda: sandbox.shells()[0]["state"] == "idle")
+    sandbox.run("until [ -e /go ]; do sleep 0.01; done", timeout=0, on_timeout="keep")
+    stream.close()
+    sandbox.write("/go", "")
+    assert sandbox.wait().exit_code == 0
+
+
 def test_exec_keeps_words_and_streams_apart(sandbox):
     script = 'cat; echo "$1 $A $PWD $(id -un)" >&2'
     result = sandbox.exec(

@@ -105,6 +105,21 @@ def test_a_sandbox_of_an_earlier_boot_or_a_reused_pid_is_swept(hutch):
         assert (box.name in names(hutch)) == (field is None)
 
 
+def test_a_sandbox_that_died_with_another_container_is_swept(hutch):
+    for has_died in (False, True):
+        box = hutch.start("--owner", os.getpid())
+        path = hutch.home / "sandboxes" / box.name / "owner"
+        boot, _, *rest = path.read_text().split()
+        path.write_text(" ".join([boot, "7", *rest]))
+        if has_died:
+            os.kill(box.info["supervisor_pid"], signal.SIGKILL)
+            wait_until(lambda name=box.name: name not in names(hutch), 60)
+        else:
+            hutch("stop", box.name)
+            assert box.name in names(hutch)
+            assert "hutch rm" in hutch("resume", box.name, status=125).stderr
+
+
 def test_a_killed_supervisor_is_a_typed_error_and_loses_no_file(local):
     with Sandbox() as box:
         box.write("/kept", "yes")
