@@ -140,6 +140,15 @@ def test_the_network_is_nat_unless_something_chooses(config, monkeypatch, tmp_pa
     assert settings(config)[0]["net"] == "host"
 
 
+def test_a_policy_takes_away_only_what_it_names(config, monkeypatch, tmp_path):
+    monkeypatch.delenv("HUTCH_OPENHANDS_OPTIONS")
+    (tmp_path / "small.json").write_text('{"memory": "1g"}')
+    extend(config, policy=str(tmp_path / "small.json"))
+    config.sandbox.base_container_image = "ruby:3"
+    described = Settings(config, print).describe()
+    assert (described["image"], described["network"]) == ("ruby:3", "nat")
+
+
 def test_gpus_are_passed_on_and_what_has_no_effect_is_named(config):
     config.sandbox.enable_gpu = True
     assert settings(config)[0]["gpus"] == "all"

@@ -174,7 +174,9 @@ class Settings:
         sandbox = self._config.sandbox
         default = type(sandbox).model_fields["base_container_image"].default
         base = None if sandbox.base_container_image == default else sandbox.base_container_image
-        chosen = self._get("image") or sandbox.runtime_container_image or base
+        # A policy that names no image shows the default.
+        of_policy = None if self._policy.get("image") == "debian" else self._policy.get("image")
+        chosen = self.options.get("image") or sandbox.runtime_container_image or base or of_policy
         return str(chosen) if chosen else None
 
     @property
