@@ -3,6 +3,7 @@
 import os
 import shutil
 import uuid
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ from runtime_kit import extend, out, run
 
 import hutch
 from hutch.actions import prepare_image
+from hutch.actions.image import _Builder
 from hutch.openhands._settings import Settings
 
 MAKE_FILES = """
@@ -103,6 +105,19 @@ def test_the_layers_follow_an_image_that_is_replaced(config, new_images, connect
         new_images += [runtime.sandbox.inspect()["image"], name]
         assert out(runtime, "cat /version") == version
     assert len(set(new_images)) == 2
+
+
+def test_a_build_waits_for_a_live_one_but_not_for_one_that_was_cut_off(local):
+    key = uuid.uuid4().hex
+    earlier = hutch.Sandbox("host", name=f"hutch-openhands-{key}", stay=True)
+    local.names.append(earlier.name)
+    with ThreadPoolExecutor() as pool:
+        turn = pool.submit(_Builder({}, False, print)._take_turn, "host", key)
+        try:
+            assert not wait([turn], timeout=1).done
+        finally:
+            earlier.stop()
+        turn.result(timeout=120).close()
 
 
 def test_a_failed_install_shows_its_output(config, connect):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import json
 import logging
@@ -12,7 +13,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from hutch import images
-from hutch.errors import ExistsError, ToolError
+from hutch._program import Program
+from hutch.errors import ExistsError, HutchError, ToolError
 from hutch.results import Json
 from hutch.sandbox import Sandbox
 
@@ -158,11 +160,14 @@ class _Builder:
 
     def _take_turn(self, base: str, key: str) -> Sandbox:
         """The sandbox's name is the lock, which ends with its owner."""
+        name = f"hutch-openhands-{key}"
         while True:
             try:
-                name = f"hutch-openhands-{key}"
                 return Sandbox(base, name=name, user="root", pull="never", **self._network)
             except ExistsError:
+                # One that was killed with its container is only stopped. `rm` refuses a live one.
+                with contextlib.suppress(HutchError):
+                    Program().run("rm", "--", name)
                 time.sleep(0.25)
 
     @staticmethod
