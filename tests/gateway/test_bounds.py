@@ -69,6 +69,7 @@ def test_bodies_and_uploads_are_refused_at_their_limits(serve, tmp_path):
     gateway = serve("--max-body=100k", "--max-upload=1m")
     box = gateway.sandbox()
     box.write("/fits", bytes(1000 << 10))
+    assert box.run(": '" + '\\",[' * 12_000 + "'").exit_code == 0
     assert box.run(": " + "a" * 90_000).exit_code == 0
     (tmp_path / "big").write_bytes(bytes(20 << 20))
     for act in (
@@ -95,7 +96,7 @@ def test_a_head_or_a_nesting_without_end_is_refused(gateway):
     start = b"GET /health HTTP/1.1\r\nHost: a\r\nLong: "
     assert b" 200 " in raw(gateway, start + b"a" * 60_000 + b"\r\n\r\n")
     assert b" 400 " in raw(gateway, start.ljust(64 << 10, b"a"))
-    for body in (b"[" * 100_000, b"\xff", b"[]", b'{"lease": NaN}'):
+    for body in (b"[" * 10_000, b"\xff", b"[]", b'{"lease": NaN}'):
         assert gateway.http.post("/v1/sandboxes", content=body).status_code == 400
 
 

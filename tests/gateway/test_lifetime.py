@@ -111,6 +111,16 @@ def test_an_idle_sandbox_is_stopped_and_later_removed(serve):
     wait_until(lambda: stricter.caller.json("ls") == [], 60)
 
 
+def test_a_start_that_a_crash_cut_off_leaves_no_sandbox(serve, operator):
+    pending = operator.home / "gateway/pending"
+    operator.host("mkdir", "-p", pending)
+    operator.host("touch", pending / "box-0123456789ab")
+    for name in ("box-0123456789ab-2", "own"):
+        operator("start", "--name", name)
+    serve("--lease=1s")
+    wait_until(lambda: [facts["name"] for facts in operator.json("ls")] == ["own"], 60)
+
+
 def test_a_store_has_one_gateway(gateway):
     with pytest.raises(AssertionError, match="another gateway serves"):
         Gateway(gateway.caller)

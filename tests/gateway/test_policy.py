@@ -94,13 +94,25 @@ def test_ports_are_published_only_as_allowed_by_whatever_way(sandbox):
     assert sandbox.publish(80).host_address == "127.0.0.1"
 
 
-def test_a_tool_cannot_publish_what_its_caller_could_not(gateway, sandbox):
+def as_a_tool(gateway, box):
     policy = Policy("default", {}, "full", {}, publish_addresses=["127.0.0.1"])
-    folder = gateway.caller.home / "sandboxes" / sandbox.name
-    as_a_tool = hutch.Sandbox._around(BoundBackend(Program(), folder, "full", policy, print), True)
+    folder = gateway.caller.home / "sandboxes" / box.name
+    record = {"level": "full", "key": box.inspect()["api_key"]}
+    return hutch.Sandbox._around(BoundBackend(Program(), folder, record, policy, print), True)
+
+
+def test_a_tool_cannot_publish_what_its_caller_could_not(gateway, sandbox):
     with pytest.raises(PermissionDeniedError):
-        as_a_tool.publish(80, host_address="0.0.0.0")
-    assert as_a_tool.publish(80).port == 80
+        as_a_tool(gateway, sandbox).publish(80, host_address="0.0.0.0")
+    assert as_a_tool(gateway, sandbox).publish(80).port == 80
+
+
+def test_a_tools_call_does_not_pass_to_a_successor_of_the_same_name(gateway, sandbox):
+    slow = as_a_tool(gateway, sandbox)
+    assert slow.exec(["true"]).exit_code == 0
+    sandbox.close()
+    with gateway.sandbox(name=sandbox.name), pytest.raises(hutch.StoppedError, match="removed"):
+        slow.exec(["true"])
 
 
 def test_the_stores_other_sandboxes_and_images_are_out_of_reach(gateway, local, sandbox):

@@ -49,9 +49,9 @@ def runtime(gateway):
     gateway.http.post("/stop", json=made.id)
 
 
-def zipped(files):
+def zipped(files, method=zipfile.ZIP_DEFLATED):
     content = io.BytesIO()
-    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
+    with zipfile.ZipFile(content, "w", method) as archive:
         for name, data in files.items():
             archive.writestr(name, data)
     return content.getvalue()
@@ -139,8 +139,13 @@ def test_files_go_in_and_out(runtime):
 
 def test_no_zip_fills_the_gateways_disk(serve):
     runtime = Runtime(serve("--max-upload=1m", "--image=plain"), "--no-enable-browser")
-    bomb = {"file": ("bomb.zip", zipped({"zeros": bytes(2 << 20)}))}
-    assert runtime.http.post("/upload_file?destination=/tmp", files=bomb).status_code == 413
+    for bomb, status in [
+        (zipped({"zeros": bytes(2 << 20)}), 413),
+        (zipped({"a/" * 300 + "deep": ""}), 413),
+        (zipped({"small": "a"}, zipfile.ZIP_BZIP2), 400),
+    ]:
+        reply = runtime.http.post("/upload_file?destination=/tmp", files={"file": ("a.zip", bomb)})
+        assert reply.status_code == status
     runtime.run("mkdir /fits /sparse /links; truncate -s 900k /fits/a; truncate -s 1T /sparse/a")
     runtime.run("ln -s /fits/a /links/a; ln -s /fits/a /links/b")
     for path, status in {"/fits": 200, "/sparse": 413, "/links": 413}.items():

@@ -31,6 +31,7 @@ from hutch.errors import (
     NotFoundError,
     PausedError,
     StoppedError,
+    TooLargeError,
 )
 from hutch.gateway import shapes
 from hutch.gateway.call import Call, form_of
@@ -42,6 +43,7 @@ from hutch.sandbox import Sandbox
 _Result = TypeVar("_Result")
 _CHUNK = 256 << 10
 _BYTES_OF_A_FILE = 4096
+_MAX_ZIP_DIRECTORY = 16 << 20
 _MAX_UNSENT = 16
 _SECONDS_BETWEEN_PINGS = 15
 _making: weakref.WeakKeyDictionary[Member, threading.Lock] = weakref.WeakKeyDictionary()
@@ -141,12 +143,37 @@ async def _list_files(call: Call) -> list[str]:
     return await _act(call, lambda executor: executor.list_files(path))
 
 
-def _unzipped_size(archive: IO[bytes]) -> int:
+class _SmallReads:
+    """zipfile reads an archive's whole directory at once, and holds ten times as much."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self.seek, self.tell = file, file.seek, file.tell
+
+    def read(self, size: int = -1) -> bytes:
+        if size > _MAX_ZIP_DIRECTORY:
+            raise TooLargeError("the zip has too many files; split it")
+        return self._file.read(size)
+
+
+def _unzipped_size(archive: IO[bytes], check: Callable[[int], None]) -> int:
+    """On the disk, with the folders that its paths imply."""
     try:
-        with zipfile.ZipFile(archive) as content:
-            return sum(max(member.file_size, _BYTES_OF_A_FILE) for member in content.infolist())
+        with zipfile.ZipFile(_SmallReads(archive)) as content:
+            members = content.infolist()
     except zipfile.BadZipFile as error:
         raise InvalidArgumentError(f"cannot unpack the zip: {error}") from None
+    size = 0
+    folders: dict[tuple[int, str], int] = {}
+    for member in members:
+        # zipfile inflates the other kinds with no bound.
+        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise InvalidArgumentError("a zip's files must be stored or deflated")
+        parent = 0
+        for name in member.filename.split("/")[:-1]:
+            parent = folders.setdefault((parent, name), len(folders) + 1)
+        size += max(member.file_size, _BYTES_OF_A_FILE)
+        check(size + len(folders) * _BYTES_OF_A_FILE)
+    return size + len(folders) * _BYTES_OF_A_FILE
 
 
 async def _upload(call: Call) -> Json:
@@ -162,10 +189,8 @@ async def _upload(call: Call) -> Json:
 
         def copy(executor: Executor) -> None:
             if is_tree or name.endswith(".zip"):
-                size = _unzipped_size(file.file)
-                call.fleet.check_copy(size)
-                call.fleet.room.check_disk(size)
-                return executor.upload_zip(file.file, destination)
+                with call.fleet.room.reserving(_unzipped_size(file.file, call.fleet.check_copy)):
+                    return executor.upload_zip(file.file, destination)
             with tempfile.TemporaryDirectory() as folder:
                 with open(os.path.join(folder, name), "xb") as copied:
                     shutil.copyfileobj(file.file, copied)

@@ -25,25 +25,22 @@ _MAX_VALUES = 20_000
 _BODIES_AT_ONCE = {False: 8, True: 2}
 
 
-def _has_too_many_values(document: object) -> bool:
-    pending, count = [document], 0
-    while pending:
-        value = pending.pop()
-        if isinstance(value, dict | list):
-            count += len(value)
-            if count > _MAX_VALUES:
-                return True
-            pending += value.values() if isinstance(value, dict) else value
-    return False
+def _has_too_many_values(text: bytes) -> bool:
+    """Before parsing, which takes twenty times the text's size for many small values."""
+    plain = text.replace(b"\\\\", b"").replace(b'\\"', b"")
+    if plain.count(b'"') > 4 * _MAX_VALUES:
+        return True
+    outside_strings = b"".join(plain.split(b'"')[::2])
+    return sum(outside_strings.count(mark) for mark in b",[{") > _MAX_VALUES
 
 
 def parse(model: type[_Model], text: bytes) -> _Model:
+    if len(text) > _MAX_VALUES and _has_too_many_values(text):
+        raise TooLargeError(f"a body holds at most {_MAX_VALUES} values")
     try:
         document = from_json(text.removeprefix(b"\xef\xbb\xbf") or b"{}", allow_inf_nan=False)
     except ValueError as error:
         raise HutchError(f"the body is not JSON: {error}", "parse_error") from None
-    if len(text) > _MAX_VALUES and _has_too_many_values(document):
-        raise TooLargeError(f"a body holds at most {_MAX_VALUES} values")
     try:
         return model.model_validate(document)
     except ValidationError as error:

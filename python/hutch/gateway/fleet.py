@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import json
 import logging
 import math
@@ -25,6 +26,7 @@ from hutch.results import Json
 from hutch.sandbox import Sandbox
 
 _SWEEP_SECONDS = 5.0
+_SECONDS_TO_START = 3600
 log = logging.getLogger("hutch.gateway")
 
 
@@ -51,6 +53,9 @@ class Fleet:
         self._deadlines: dict[str, float] = {}
         self._promised = {"sandboxes": 0, "snapshots": 0}
         self._snapshots = self._stored_snapshots()
+        self._pending = store / "gateway/pending"
+        self._pending.mkdir(exist_ok=True)
+        self._old_notes = list(self._pending.iterdir())
         for path in store.glob(f"sandboxes/*/{RECORD}"):
             try:
                 self._enter(self._member(path.parent, json.loads(path.read_bytes())))
@@ -60,7 +65,7 @@ class Fleet:
     # ---- Members ----
 
     def _member(self, folder: Path, record: Json) -> Member:
-        backend = BoundBackend(self._program, folder, record["level"], self.policy, self.check_copy)
+        backend = BoundBackend(self._program, folder, record, self.policy, self.check_copy)
         return Member(folder, record, backend)
 
     def check_copy(self, size: int) -> None:
@@ -121,6 +126,34 @@ class Fleet:
         finally:
             self._promised[what] -= count
 
+    @contextlib.contextmanager
+    def _naming(self, chosen: str | None) -> Iterator[str]:
+        """Notes a new name, so that the next gateway finds what this one had no time to record.
+
+        Not one that a caller chose: that could be the name of one of the operator's own.
+        """
+        if chosen:
+            yield chosen
+            return
+        note = self._pending / f"box-{secrets.token_hex(6)}"
+        note.touch()
+        try:
+            yield note.name
+        except Exception:
+            note.unlink()
+            raise
+        note.unlink()
+
+    async def _remove_strays(self) -> None:
+        for note in list(self._old_notes):
+            folders = self.store.glob(f"sandboxes/{note.name}*")
+            if names := [folder.name for folder in folders if folder.name not in self.members]:
+                await in_thread(functools.partial(self._program.run, "rm", "--force", "--", *names))
+            # Its start may still be pulling an image.
+            if time.time() - note.stat().st_mtime > _SECONDS_TO_START:
+                self._old_notes.remove(note)
+                note.unlink()
+
     def place_for_one(self) -> contextlib.AbstractContextManager[None]:
         return self._promise("sandboxes", len(self.members), 1)
 
@@ -131,7 +164,8 @@ class Fleet:
         own_image = prepared or self.snapshot_named(asked.options.image)
         options = self.policy.options(asked.options, own_image)
         notices: list[str] = []
-        with self.place_for_one(), _without_hints():
+        with self.place_for_one(), _without_hints(), self._naming(asked.options.name) as name:
+            options["name"] = name
             backend = await in_thread(
                 lambda: self._host.start(options, asked.command, asked.service, True, notices)
             )
@@ -140,8 +174,9 @@ class Fleet:
 
     async def fork(self, parent: Member, asked: shapes.Fork) -> tuple[list[Member], list[str]]:
         params = asked.model_dump(exclude={"lease"}, exclude_none=True)
-        with self._promise("sandboxes", len(self.members), asked.count):
-            result = await parent.channel.call("fork", params)
+        room = self._promise("sandboxes", len(self.members), asked.count)
+        with room, self._naming(asked.name) as name:
+            result = await parent.channel.call("fork", params | {"name": name})
             names = [child["name"] for child in result["children"]]
             return await self._adopt_all(names, asked.lease), result["notes"]
 
@@ -239,8 +274,12 @@ class Fleet:
             for member in list(self.members.values()):
                 try:
                     await (self._expire if member.exists() else self.remove)(member)
-                except (HutchError, OSError) as error:
+                except Exception as error:
                     log.warning("cannot end %s: %s", member.name, error)
+            try:
+                await self._remove_strays()
+            except Exception as error:
+                log.warning("cannot remove what an earlier gateway left: %s", error)
             leases = {member.lease for member in self.members.values()}
             self._deadlines = {name: at for name, at in self._deadlines.items() if name in leases}
 

@@ -4,6 +4,7 @@ Its record lies in its own folder of the store. So that outlives the gateway, go
 however it is removed, and cannot pass to another sandbox of the same name.
 """
 
+import asyncio
 import contextlib
 import hashlib
 import json
@@ -15,6 +16,7 @@ from typing import TypeVar
 
 from hutch import _copy_stream
 from hutch._backend import Exchange, finish
+from hutch._connection import Connection
 from hutch._local import LocalBackend
 from hutch._program import Program
 from hutch.actions import Executor
@@ -47,6 +49,13 @@ def unknown(name: str) -> HutchError:
     return HutchError(f"this gateway has no sandbox '{name[:80]}'", "unknown_sandbox")
 
 
+def _has_key(folder: Path, key: str) -> bool:
+    try:
+        return bool(json.loads((folder / RECORD).read_bytes())["key"] == key)
+    except (FileNotFoundError, ValueError):
+        return False
+
+
 class BoundBackend(LocalBackend):
     """For the tools and OpenHands' actions, which run in the gateway on a caller's behalf."""
 
@@ -54,12 +63,29 @@ class BoundBackend(LocalBackend):
         self,
         program: Program,
         folder: Path,
-        level: str,
+        record: Json,
         policy: Policy,
         check_copy: Callable[[int], None],
     ) -> None:
-        super().__init__(program, folder.name, level, str(folder / "socket"))
+        super().__init__(program, folder.name, record["level"], str(folder / "socket"))
+        self._folder, self._key = folder, record["key"]
         self._policy, self._check_copy = policy, check_copy
+
+    def _check_is_ours(self) -> None:
+        """A call can outlast its sandbox, whose name may then be another's."""
+        if not _has_key(self._folder, self._key):
+            raise StoppedError(f"the sandbox {self.name} was removed")
+
+    def _connect(self) -> Connection:
+        with contextlib.ExitStack() as on_failure:
+            connection = on_failure.enter_context(contextlib.closing(super()._connect()))
+            self._check_is_ours()
+            on_failure.pop_all()
+        return connection
+
+    def upload(self, source: str, destination: str, user: str | None) -> None:
+        self._check_is_ours()
+        super().upload(source, destination, user)
 
     def exchange(self, method: str, params: Json, feed: bytes | None = None) -> Exchange:
         if method == "port" and "add" in params:
@@ -96,6 +122,7 @@ class Member:
         self._box = Sandbox._around(backend, stay=True)
         self.channel = Channel(self.name, str(folder), self.exists)
         self.executor: Executor | None = None
+        self.opening_port = asyncio.Lock()
         self.users = 0
         self.threads = 0
         self.last_used = time.monotonic()
@@ -108,10 +135,7 @@ class Member:
         write_private(self._path, json.dumps(self._record))
 
     def exists(self) -> bool:
-        try:
-            return bool(json.loads(self._path.read_bytes())["key"] == self.key)
-        except (FileNotFoundError, ValueError):
-            return False
+        return _has_key(self._path.parent, self.key)
 
     def check_threads(self) -> None:
         if self.threads >= _MAX_THREADS:

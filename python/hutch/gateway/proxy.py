@@ -56,12 +56,15 @@ async def _host_port(call: Call) -> int:
     if not 0 < call.path["port"] < 1 << 16:
         raise InvalidArgumentError("a port is a number from 1 to 65535")
     rule = f"127.0.0.1:0:{call.path['port']}"
-    ports = (await call.member.channel.call("port"))["ports"]
-    if not any(port["rule"] == rule and port["open"] for port in ports):
-        # Each takes one of the host's, of which all sandboxes share some 28,000.
-        if sum(port["open"] for port in ports) >= _MAX_PORTS:
-            raise TooLargeError(f"the sandbox has {_MAX_PORTS} open ports; unpublish() closes one")
-        ports = (await call.member.channel.call("port", {"add": [rule]}))["ports"]
+    async with call.member.opening_port:
+        ports = (await call.member.channel.call("port"))["ports"]
+        if not any(port["rule"] == rule and port["open"] for port in ports):
+            # Each takes one of the host's, of which all sandboxes share some 28,000.
+            if sum(port["open"] for port in ports) >= _MAX_PORTS:
+                raise TooLargeError(
+                    f"the sandbox has {_MAX_PORTS} open ports; unpublish() closes one"
+                )
+            ports = (await call.member.channel.call("port", {"add": [rule]}))["ports"]
     return int(next(port["host_port"] for port in ports if port["rule"] == rule))
 
 

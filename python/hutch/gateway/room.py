@@ -2,7 +2,8 @@
 
 import contextlib
 import shutil
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from hutch.errors import HutchError
@@ -39,12 +40,23 @@ class Room:
     store: str
     spare_memory: int
     spare_disk: int
+    _reserved: list[int] = field(default_factory=list)
 
     def check_disk(self, wanted: int = 0) -> None:
-        if shutil.disk_usage(self.store).free - wanted < self.spare_disk:
+        if shutil.disk_usage(self.store).free - wanted - sum(self._reserved) < self.spare_disk:
             raise HutchError(
                 "the gateway's disk is full; remove sandboxes or snapshots", "host_full"
             )
+
+    @contextlib.contextmanager
+    def reserving(self, size: int) -> Iterator[None]:
+        """For what is written with no further check. Any thread may use it."""
+        self._reserved.append(size)
+        try:
+            self.check_disk()
+            yield
+        finally:
+            self._reserved.remove(size)
 
     def check(self) -> None:
         self.check_disk()
