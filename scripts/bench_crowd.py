@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 from bench_kit import MIB, SETTLE_SECONDS, Sandbox, Times, field, interleave, report, spawner
+from bench_start import bubblewrap
 
 MEMINFO = Path("/proc/meminfo")
 KERNEL_FIELDS = ("Slab", "KernelStack", "PageTables", "Percpu")
@@ -47,6 +48,7 @@ def sample(hutch: str, crowd: list[Sandbox]) -> dict[str, Times]:
     acts = {
         "ls, for each sandbox": listing,
         "run -- true": spawner([hutch, "run", "--", "true"]),
+        "bubblewrap": spawner(bubblewrap(hutch)),
         "exec -- true": spawner([hutch, "exec", crowd[0].name, "--", "true"]),
         "rm -f": removal,
     }
@@ -65,9 +67,8 @@ def bench_crowd(hutch: str, count: int) -> None:
 
         print(f"{len(crowd)} live sandboxes, beside the first {SAMPLE}")
         for what, own in last.items():
-            report(
-                f"  {what}", f"{own}; at first {first[what]}", own.median / first[what].median, 2
-            )
+            figures, goal = f"{own}; at first {first[what]}", None if what == "bubblewrap" else 2
+            report(f"  {what}", figures, own.median / first[what].median, goal)
         pss = sum(sandbox.pss() for sandbox in crowd) / len(crowd)
         report("  idle supervisor and init", "PSS, for each", pss / MIB, 1, " MiB")
         report("  the kernel's share", "for each, with its shell's", kernel / MIB, None, " MiB")
