@@ -54,13 +54,19 @@ static void remove_known_children(const char *path)
 }
 
 /* A damaged note must not turn this on anything but a cgroup of hutch's. */
-static bool is_sandbox_cgroup(const char *path)
+static int remove_if_ours(const char *path)
 {
     const char *name = strrchr(path, '/');
+    if (!name || !starts_with(name + 1, GROUP_PREFIX) ||
+        strlen(name + 1) != strlen(GROUP_PREFIX) + 16)
+        return 0;
     struct statfs info;
-    return name && starts_with(name + 1, GROUP_PREFIX) &&
-           strlen(name + 1) == strlen(GROUP_PREFIX) + 16 && statfs(path, &info) == 0 &&
-           (info.f_type == CGROUP2_SUPER_MAGIC || info.f_type == CGROUP_SUPER_MAGIC);
+    if (statfs(path, &info) < 0)
+        return errno == ENOENT || errno == ENOTDIR || errno == EACCES ? 0 : -1;
+    if (info.f_type != CGROUP2_SUPER_MAGIC && info.f_type != CGROUP_SUPER_MAGIC)
+        return 0;
+    remove_known_children(path);
+    return remove_cgroup(AT_FDCWD, path);
 }
 
 /* Goes on past a failure: a process frozen in one hierarchy keeps all the others busy. */
@@ -70,10 +76,7 @@ static int remove_all(const char *note, struct error *error)
     AUTO_FREE char *lines = xstrdup(note);
     for (char *rest = lines; rest;) {
         const char *path = strsep(&rest, "\n");
-        if (!is_sandbox_cgroup(path))
-            continue;
-        remove_known_children(path);
-        if (remove_cgroup(AT_FDCWD, path) < 0)
+        if (remove_if_ours(path) < 0)
             result = fail_errno(error, "cannot remove the cgroup %s", path);
     }
     return result;

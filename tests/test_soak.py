@@ -36,7 +36,7 @@ def test_as_root_random_scripts_do_what_they_do_in_plain_bash():
 # These harm fixed calls, since which others there are depends on timing.
 def test_as_root_a_call_that_fails_takes_no_protection_away():
     calls = "seccomp|landlock_restrict_self|capset|pivot_root|close_range|unshare|setresuid"
-    only = rf"many options.* ({calls})\(.* #1, EPERM"
+    only = rf"many options.* (({calls})\(.*|statfs\(soak.*/hutch.*) #1, EPERM"
     assert soak("faults --caller=root", "--only", only)("failed calls") >= 10
 
 
