@@ -46,8 +46,9 @@ def runner(run: Callable[[str], Any]) -> Act:
 
 def measure(url: str, rounds: int) -> None:
     import hutch
+    from hutch._http import Connection
 
-    connection = http.client.HTTPConnection(urlsplit(url).netloc)
+    connection = Connection(urlsplit(url).netloc)
     with hutch.Sandbox(url=url) as remote, hutch.Sandbox() as local:
         path = f"/v1/sandboxes/{remote.name}/shell.run"
         acts: dict[str, Act] = {

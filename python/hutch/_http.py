@@ -12,7 +12,7 @@ import socket
 import ssl
 import time
 from collections.abc import Iterator
-from typing import IO
+from typing import IO, Any
 from urllib.parse import urlsplit
 
 from hutch._backend import Exchange
@@ -77,6 +77,29 @@ def _body(params: Json | None, feed: Feed) -> tuple[bytes | Iterator[bytes], int
     return chunks(), len(line) + 1 + feed.seek(0, os.SEEK_END)
 
 
+class Connection(http.client.HTTPConnection):
+    """Sends a request's head and its JSON in one write, so that the gateway wakes only once."""
+
+    _held: list[bytes] | None = None
+
+    def send(self, data: Any) -> None:
+        if self._held is None:
+            super().send(data)
+        else:
+            self._held.append(data)
+
+    def endheaders(self, message_body: Any = None, *, encode_chunked: bool = False) -> None:
+        self._held = [] if isinstance(message_body, bytes) else None
+        super().endheaders(message_body, encode_chunked=encode_chunked)
+        held, self._held = self._held, None
+        if held:
+            self.send(b"".join(held))
+
+
+class _TlsConnection(Connection, http.client.HTTPSConnection):
+    pass
+
+
 class Client:
     """Each request has a connection to itself. It uses no proxy, and follows no redirect."""
 
@@ -122,9 +145,9 @@ class Client:
     def _connect(self) -> http.client.HTTPConnection:
         host, patience = self._parts.hostname or "localhost", _SECONDS_TO_CONNECT
         connection = (
-            http.client.HTTPSConnection(host, self._port, timeout=patience, context=_tls())
+            _TlsConnection(host, self._port, timeout=patience, context=_tls())
             if self._parts.scheme == "https"
-            else http.client.HTTPConnection(host, self._port, timeout=patience)
+            else Connection(host, self._port, timeout=patience)
         )
         try:
             if self._parts.scheme == "unix":

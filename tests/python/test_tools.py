@@ -298,8 +298,9 @@ def test_a_forged_reply_is_refused(box):
             ask(answer)
     with pytest.raises(package.ToolError):
         ask('{"refusal": "the sandbox has stopped", "kind": "stopped"}')
-    with pytest.raises(package.TooLargeError):
-        ask(b"x" * (33 << 20))
+    for answer in (b"x" * (33 << 20), b"[" + b"[]," * 1_100_000 + b"0]"):
+        with pytest.raises(package.TooLargeError):
+            ask(answer)
 
 
 def test_a_bad_request_is_named(box):

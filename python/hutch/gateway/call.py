@@ -12,6 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import Message, Receive, Scope, Send
 
+from hutch._json_size import has_more_values
 from hutch.errors import HutchError, InvalidArgumentError, TooLargeError
 from hutch.gateway.member import Member
 from hutch.results import Json
@@ -25,17 +26,8 @@ _MAX_VALUES = 20_000
 _BODIES_AT_ONCE = {False: 8, True: 2}
 
 
-def _has_too_many_values(text: bytes) -> bool:
-    """Before parsing, which takes twenty times the text's size for many small values."""
-    plain = text.replace(b"\\\\", b"").replace(b'\\"', b"")
-    if plain.count(b'"') > 4 * _MAX_VALUES:
-        return True
-    outside_strings = b"".join(plain.split(b'"')[::2])
-    return sum(outside_strings.count(mark) for mark in b",[{") > _MAX_VALUES
-
-
 def parse(model: type[_Model], text: bytes) -> _Model:
-    if len(text) > _MAX_VALUES and _has_too_many_values(text):
+    if has_more_values(text, _MAX_VALUES):
         raise TooLargeError(f"a body holds at most {_MAX_VALUES} values")
     try:
         document = from_json(text.removeprefix(b"\xef\xbb\xbf") or b"{}", allow_inf_nan=False)

@@ -16,6 +16,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, cast
 
+from hutch._json_size import has_more_values
 from hutch._program import to_json
 from hutch.errors import BusyError, TooLargeError, ToolError, UnsupportedError, error_of
 from hutch.results import ExecResult, Json
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from hutch.sandbox import Sandbox
 
 _MAX_REPLY = 32 << 20
+_MAX_VALUES = 2_000_000
 _QUOTED_CHARACTERS = 4000
 _SECONDS_TO_START = 300
 _REFUSALS = ("invalid_params", "not_found", "too_large", "unsupported", "busy")
@@ -164,8 +166,10 @@ class Kit:
             raise ToolError(f"the tool {self.name} has ended: {_last_words(result)}\n{_STATE_LOST}")
         if result.exit_code != 0:
             raise ToolError(f"cannot reach the tool {self.name}: {_last_words(result)}")
-        if result.dropped_bytes:
-            raise TooLargeError(f"the reply of the tool {self.name} is over 32 MiB")
+        if result.dropped_bytes or has_more_values(result.stdout.encode(), _MAX_VALUES):
+            raise TooLargeError(
+                f"the reply of the tool {self.name} is over 32 MiB, or {_MAX_VALUES} values"
+            )
         try:
             answer = json.loads(result.stdout)
             # NaN and half a surrogate pair would break whoever passes the reply on.
