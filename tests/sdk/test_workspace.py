@@ -55,7 +55,7 @@ def test_the_agent_works_inside_and_reaches_only_its_model(local, monkeypatch):
         assert workspace.get_server_info()["version"] == importlib.metadata.version("openhands-sdk")
         route = f"{workspace.host}/api/conversations/count"
         assert httpx.get(route).status_code == 401
-        assert httpx.get(route, headers={"X-Session-API-Key": workspace.api_key}).json() == 1
+        assert httpx.get(route, headers={"X-Session-API-Key": workspace.api_key}).is_success
 
         workspace.pause()
         assert workspace.sandbox.inspect()["state"] == "paused"

@@ -12,6 +12,7 @@ import os
 import secrets
 import socket
 import sys
+import tempfile
 import threading
 import time
 import weakref
@@ -98,6 +99,7 @@ class HutchWorkspace(RemoteWorkspace):
     health_check_timeout: float = Field(default=120, gt=0)
 
     _box: Sandbox = PrivateAttr()
+    _sockets: tempfile.TemporaryDirectory[str] | None = PrivateAttr(default=None)
 
     @property
     def sandbox(self) -> Sandbox:
@@ -160,6 +162,10 @@ class HutchWorkspace(RemoteWorkspace):
                     'network="host", under which the agent reaches all that this machine does. '
                     "`hutch doctor` shows the way to the full level"
                 )
+            # $TMPDIR is too long a path for tmux's socket, and the server would then try /tmp.
+            self._sockets = tempfile.TemporaryDirectory(prefix="hutch-", dir="/tmp")
+            options["volume"].append(f"{self._sockets.name}:{self._sockets.name}")
+            options["env"].append(f"TMUX_TMPDIR={self._sockets.name}")
             chosen = "working_dir" in self.model_fields_set
             return options | {"workdir": self.working_dir if chosen else None}
         if not {"net", "allow_host", "policy"} & options.keys():
@@ -234,6 +240,8 @@ class HutchWorkspace(RemoteWorkspace):
         """Removes the sandbox, as do leaving `with`, dropping this, and the process's end."""
         self.reset_client()
         self._box.close()
+        if self._sockets:
+            self._sockets.cleanup()
         image = self.server_image or self.base_image
         if self.cleanup_image and image:
             self.cleanup_image = False
