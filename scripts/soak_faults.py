@@ -19,7 +19,7 @@ ERRNOS = (errno.ENOMEM, errno.EPERM, errno.ENOSYS, errno.EINVAL)
 # With valid arguments these do their work, whatever else goes wrong.
 INFALLIBLE = re.compile(
     r"(brk|close|exit(_group)?|get(e?[ug]id|p?pid|tid)|futex|lseek|restart_syscall|rt_sig.*|umask"
-    r"|set_tid_address)\(.*"
+    r"|set_tid_address|wait4|waitid)\(.*"
     r"|(read|write)\((pipe:|anon_inode:).*"
     r"|fcntl\(.*, 0x[1-4]\)"  # a descriptor's flags
     r"|ioctl\(anon_inode:seccomp notify, 0x210[12]\)"  # these fail only once the caller is gone
@@ -76,6 +76,8 @@ def protections(pid: int) -> dict[str, list[str]]:
     """Those of a command that is stopped at its first instruction, and of its init."""
     init = int(status_of(pid)["PPid"])
     mounts = [line.split() for line in read_proc(pid, "mountinfo").splitlines()]
+    # A nested sandbox does without a helper that cannot be loaded.
+    mounts = [row for row in mounts if not re.match("/run/hutch/.* ro,", f"{row[4]} {row[5]}")]
     # A confined sandbox's limit on processes depends on how many the machine has.
     limits = re.sub(r"(processes) +\d{4,} +\d{4,}.*", r"\1 many", read_proc(pid, "limits"))
     targets = [os.readlink(path) for path in Path(f"/proc/{pid}/fd").iterdir()]
