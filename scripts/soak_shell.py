@@ -26,7 +26,8 @@ GRAMMAR = {
         "echo <words>", "echo <words>", "echo <plain>", "echo", "printf '[%s]' <words>", "true",
         "false", ":", "(exit <number>)", "echo <words> >&2", "[[ <word> == h* ]]", "(( <number> ))",
         "seq <number>", "seq 4000", "printf 'a\\0b' | tr -d '\\0'", "cat <<<<word>", "f <words>",
-        "ls", "sh -c 'echo \"$a\" \"$b\"; exit <number>'", "cat", "read <var>", "umask", "pwd",
+        "ls -N | cat", "sh -c 'echo \"$a\" \"$b\"; exit <number>'", "cat", "read <var>",
+        "umask", "pwd",
     ],
     "state": [
         "<var>=<word>", "<var>+=<word>", "export <var>", "export <var>=<plain>", "unset <var>",
