@@ -24,7 +24,7 @@ GRAMMAR = {
     "words": ["<word>", "<word> <words>"],
     "simple": [
         "echo <words>", "echo <words>", "echo <plain>", "echo", "printf '[%s]' <words>", "true",
-        "false", ":", "(exit <number>)", "echo <words> >&2", "[[ <word> == h* ]]", "(( <number> ))",
+        "false", ":", "(exit <number>)", "[[ <word> == h* ]]", "(( <number> ))",
         "seq <number>", "seq 4000", "printf 'a\\0b' | tr -d '\\0'", "cat <<<<word>", "f <words>",
         "ls -N | cat", "sh -c 'echo \"$a\" \"$b\"; exit <number>'", "cat", "read <var>",
         "umask", "pwd",
@@ -44,6 +44,7 @@ GRAMMAR = {
         "let 'n = <number>'", "pushd . >/dev/null", "set -o posix", "set +o posix", "set -E -T",
     ],
     "command": [
+        "echo <words> >&2",  # in a pipeline it would race with the rest
         "<simple>", "<simple>", "<simple>", "<state>", "<state>", "<state>", "! <simple>",
         "{ <list>; }", "( <list> )", "<simple> | wc -c", "<simple> | sort | cat",
         "if <list>; then <list>; else <list>; fi", "for i in <words>; do <list>; done",
