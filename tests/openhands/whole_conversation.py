@@ -75,15 +75,13 @@ def env(program_env, workspace):
     (workspace / "shapes.py").write_text("def area(side):\n    return side * 2\n")
     (workspace / "test_shapes.py").write_text(TEST)
     del program_env["SANDBOX_BASE_CONTAINER_IMAGE"]
-    return program_env | {
-        "SANDBOX_VOLUMES": f"{workspace}:/workspace",
-        "SANDBOX_TIMEOUT": "600",
-        "HUTCH_OPENHANDS_OPTIONS": '{"allow_host": ["pypi.org:443"]}',
-    }
+    del program_env["HUTCH_OPENHANDS_OPTIONS"]
+    return program_env | {"SANDBOX_VOLUMES": f"{workspace}:/workspace", "SANDBOX_TIMEOUT": "600"}
 
 
 def test_headless(env, workspace, tmp_path):
     trajectory = tmp_path / "trajectory.json"
+    env["HUTCH_OPENHANDS_OPTIONS"] = '{"allow_host": ["pkg.example"]}'
     with ScriptedModel(script()) as model:
         env |= {"LLM_BASE_URL": model.url, "SAVE_TRAJECTORY_PATH": str(trajectory)}
         command = [sys.executable, "-m", "openhands.core.main", "-t", "Fix it.", "-n", "whole"]
@@ -129,6 +127,7 @@ def test_the_web_server(server, workspace):
         sid = started.raise_for_status().json()["conversation_id"]
         wait_until(lambda: not model.steps, 1800)
     assert_all_was_done(model, workspace)
+    assert hutch.Sandbox.attach(f"openhands-{sid}").inspect()["options"]["net"] == "nat"
     api = f"/api/conversations/{sid}"
     assert server.get(api).json()["status"] == "RUNNING"
     assert "shapes.py" in server.get(f"{api}/list-files").json()

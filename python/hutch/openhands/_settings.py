@@ -147,7 +147,7 @@ class Settings:
             raise UnsupportedError(
                 "a confined sandbox has no network of its own, so choose one under "
                 '[extended.hutch] or in HUTCH_OPENHANDS_OPTIONS: net = "host" (all that this '
-                'machine reaches), allow_host = ["pypi.org", ...], or net = "none". '
+                'machine reaches), allow_host = ["HOST", ...], or net = "none". '
                 "`hutch doctor` shows the way to the full level"
             )
         self.options |= default_network()
