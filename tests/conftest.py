@@ -167,6 +167,12 @@ def local(caller, stores, monkeypatch):
     return own
 
 
+@pytest.fixture
+def place(local):
+    """Where the sandboxes are. The gateway's tests run test_client.py again, with a `url` here."""
+    return {}
+
+
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_makereport():
     report = (yield).get_result()
