@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+import httpx
 from bench_kit import Act, interleave, report
 from callers import cached_store, install_build
 
@@ -37,6 +38,13 @@ def requester(connection: http.client.HTTPConnection, verb: str, path: str, **pa
     return request
 
 
+def httpx_requester(client: httpx.Client, verb: str, path: str, **params: str) -> Act:
+    def request() -> None:
+        client.request(verb, path, json=params or None).raise_for_status()
+
+    return request
+
+
 def runner(run: Callable[[str], Any]) -> Act:
     def act() -> None:
         run("echo hi").check()
@@ -49,18 +57,23 @@ def measure(url: str, rounds: int) -> None:
     from hutch._http import Connection
 
     connection = Connection(urlsplit(url).netloc)
-    with hutch.Sandbox(url=url) as remote, hutch.Sandbox() as local:
+    key = {"Authorization": f"Bearer {os.environ['HUTCH_API_KEY']}"}
+    client = httpx.Client(base_url=url, headers=key, trust_env=False)
+    with client, hutch.Sandbox(url=url) as remote, hutch.Sandbox() as local:
         path = f"/v1/sandboxes/{remote.name}/shell.run"
         acts: dict[str, Act] = {
             "empty": requester(connection, "GET", "/health"),
             "command": requester(connection, "POST", path, command="echo hi"),
+            "httpx empty": httpx_requester(client, "GET", "/health"),
+            "httpx command": httpx_requester(client, "POST", path, command="echo hi"),
             "remote": runner(remote.run),
             "local": runner(local.run),
         }
         interleave(acts, 1, BATCH, 0)
         times = interleave(acts, rounds, BATCH, 0)
     for what, ours, peer, name, goal in (
-        ("echo hi through the gateway", "command", "empty", "/health", 2),
+        ("echo hi by http.client", "command", "empty", "/health", 2),
+        ("echo hi by httpx", "httpx command", "httpx empty", "/health", 2),
         ("echo hi by Sandbox(url=…)", "remote", "local", "local", None),
     ):
         figures = f"{times[ours]}; {name} {times[peer]}"
