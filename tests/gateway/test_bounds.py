@@ -128,9 +128,10 @@ def test_a_command_may_write_much_before_it_has_read_all(sandbox):
 
 
 def test_a_sandbox_that_holds_its_pipes_blocks_only_its_own_transfers(gateway, sandbox):
-    hold = ["sh", "-c", "exec 3<&0; sleep 784 <&3 >/dev/null 2>&1 &"]
+    # The first byte shows that the gateway has begun to fill the pipe.
+    hold = ["sh", "-c", "head -c1; exec 3<&0; sleep 784 <&3 >/dev/null 2>&1 &"]
     with pytest.raises(hutch.BusyError, match="unfinished transfers"):
-        for _ in range(129):
+        for _ in range(200):
             sandbox.exec(hold, stdin=bytes(80_000))
     assert sandbox.run("echo alive").output == "alive\n"
     with gateway.sandbox() as other:
