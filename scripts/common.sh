@@ -12,7 +12,7 @@ product_packages=(
 # The tests start their own copies of these. Each has a service of its name, which is left off.
 server_packages=(docker-registry nginx postgresql)
 test_packages=(
-    libcmocka-dev python3-pytest python3-pytest-xdist python3-yaml
+    libcmocka-dev python3-pytest python3-pytest-xdist python3-venv python3-yaml
     python3-django python3-numpy python3-pip-whl python3-psycopg2 python3-websockets
     bsdutils busybox-static bzip2 gdb git nodejs procps strace tmux vim-tiny xz-utils zstd
     curl dnsmasq-base iproute2 iputils-ping openssl tinyproxy-bin
