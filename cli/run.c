@@ -98,8 +98,7 @@ static cJSON *gather_options(const struct arguments *arguments, struct error *er
         error_set_errno(error, "cannot read the options from %s", path);
         return NULL;
     }
-    size_t mark = starts_with(buffer_text(&text), "\xEF\xBB\xBF") ? 3 : 0;
-    AUTO_JSON cJSON *flags = json_parse(buffer_text(&text) + mark, text.size - mark, NULL, error);
+    AUTO_JSON cJSON *flags = json_parse(buffer_text(&text), text.size, NULL, error);
     return flags ? options_merge(flags, error) : NULL;
 }
 
