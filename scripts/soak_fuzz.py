@@ -1,5 +1,6 @@
 """Runs each fuzzer of tests/fuzz/ for a long time, in a sandbox: some of them write files."""
 
+import math
 import re
 import subprocess
 from pathlib import Path
@@ -25,31 +26,40 @@ def build_fuzzers() -> Path:
     return CORPUS
 
 
-def fuzz(rig: Rig, tally: Tally, seeds: Path) -> None:
+def run_fuzzer(rig: Rig, seeds: Path, seconds: int, seed: int) -> tuple[int, str]:
+    """Returns its status and its log."""
     name = seeds.name
     (CORPUS / name).mkdir(exist_ok=True)
     sandbox = ["--level=full", "--image=host", "--memory=3g", f"--workdir={CORPUS}"]
     sandbox += ["-v", f"{REPOSITORY}:{REPOSITORY}:ro", "-v", f"{CORPUS}:{CORPUS}"]
     fuzzer = [BUILD / "fuzz" / f"fuzz_{name}", name, seeds, f"-artifact_prefix={name}-"]
-    fuzzer += [f"-max_total_time={tally.count}", f"-seed={tally.seed}", "-timeout=120"]
+    fuzzer += [f"-max_total_time={seconds}", f"-seed={seed}", "-timeout=300"]
     command = [rig.program, "run", *sandbox, "--", "bash", "-c", SCRIPT, "-", *fuzzer]
     env = {"HUTCH_HOME": str(rig.scratch / "fuzz-store")}
     ended = subprocess.run(list(map(str, command)), env=env, capture_output=True, check=False)
-    log = (ended.stdout + ended.stderr).decode(errors="replace")
-    progress = re.findall(r"^#(\d+)\s.* cov: (\d+)", log, re.MULTILINE)
-    if ended.returncode != 0:
-        tally.fault(f"{name}, with the input in {CORPUS}", re.split(r"(?m)^#\d+\s.*\n", log)[-1])
-    if progress:
-        runs, edges = progress[-1]
+    return ended.returncode, (ended.stdout + ended.stderr).decode(errors="replace")
+
+
+def fuzz(rig: Rig, tally: Tally, seeds: Path) -> bool:
+    """Goes on until the fuzzer has had its seconds of a processor, so that a busy machine takes
+    longer instead of fuzzing less. Returns whether it had them."""
+    cpu, inputs, edges = 0.0, 0, 0
+    while cpu < tally.count and tally.has_time():
+        seconds = math.ceil(max(tally.count - cpu, tally.count / 5))
+        status, log = run_fuzzer(rig, seeds, seconds, tally.random.randrange(1, 1 << 31))
+        progress = re.findall(r"^#(\d+)\s.* cov: (\d+)", log, re.MULTILINE)
+        if status != 0 or not progress:
+            where = f"{seeds.name}, with the input in {CORPUS}"
+            tally.fault(where, re.split(r"(?m)^#\d+\s.*\n", log)[-1])
+            break
+        inputs, edges = inputs + int(progress[-1][0]), int(progress[-1][1])
         times = re.findall(r"(\d+)m([\d.]+)s", log)[-2:]
-        cpu = sum(60 * int(minutes) + float(seconds) for minutes, seconds in times)
-        tally.done[f"inputs to {name}, in {cpu:.0f} s of CPU, reached {edges} edges"] = int(runs)
+        cpu += sum(60 * int(minutes) + float(rest) for minutes, rest in times)
+    tally.done[f"inputs to {seeds.name}, in {cpu:.0f} s of CPU, reached {edges} edges"] = inputs
+    return cpu >= tally.count
 
 
 def soak_fuzz(rig: Rig, tally: Tally) -> None:
-    for seeds in sorted((REPOSITORY / "tests/fuzz/seeds").iterdir()):
-        if not tally.has_time():
-            return
-        if tally.only.search(seeds.name):
-            fuzz(rig, tally, seeds)
-    tally.is_whole = True
+    folders = sorted((REPOSITORY / "tests/fuzz/seeds").iterdir())
+    ended = [fuzz(rig, tally, seeds) for seeds in folders if tally.only.search(seeds.name)]
+    tally.is_whole = all(ended)
