@@ -6,6 +6,8 @@ import pwd
 import subprocess
 from pathlib import Path
 
+from checkout import CACHE
+
 KINDS = ("single", "range", "root")
 ADDED_UIDS = {"single": 61001, "range": 61002}
 ADDED_RANGE = "61002:700000000:65536\n"
@@ -41,8 +43,7 @@ def install_build(build: Path, scratch: Path) -> Path:
 
 def cached_store(kind: str, uid: int) -> Path:
     """A caller's store, which lasts between runs so that Debian is bootstrapped only once."""
-    cache = os.environ.get("HUTCH_TEST_CACHE", f"/var/tmp/hutch-tests-{os.getuid()}")
-    store = Path(cache, kind)
+    store = CACHE / kind
     store.mkdir(parents=True, exist_ok=True)
     os.chown(store, uid, -1)
     return store

@@ -7,8 +7,8 @@ import subprocess
 from pathlib import Path
 
 import yaml
+from checkout import REPOSITORY
 
-REPOSITORY = Path(__file__).resolve().parent.parent
 TOKEN = "ghs-s3cret"
 CHECK_OUT = f"""
     git() {{ command git -c user.name=t -c user.email=t@t -c protocol.file.allow=always "$@"; }}

@@ -13,9 +13,9 @@ import uuid
 from pathlib import Path
 
 import pytest
+from checkout import CACHE, REPOSITORY
 from harness import SLOWNESS, Box, Client, Hutch
 
-REPOSITORY = Path(__file__).resolve().parent.parent
 PROFILE_PACKAGE = "golang-github-docker-docker-dev"
 USER = 61003  # the id of a container's ordinary user
 
@@ -42,11 +42,10 @@ SYSTEM_MOUNTS = (
 
 def docker_profile():
     """Docker's default seccomp profile. Its package is unpacked into the cache, not installed."""
-    cache = Path(os.environ.get("HUTCH_TEST_CACHE", f"/var/tmp/hutch-tests-{os.getuid()}"))
-    kept = cache / "docker-seccomp.json"
+    kept = CACHE / "docker-seccomp.json"
     if not kept.exists():
-        cache.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=cache) as work:
+        CACHE.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=CACHE) as work:
             download = ["apt-get", "-qq", "-o", "APT::Sandbox::User=root", "download"]
             subprocess.run([*download, PROFILE_PACKAGE], cwd=work, check=True)
             subprocess.run(["dpkg-deb", "-x", next(Path(work).glob("*.deb")), work], check=True)

@@ -16,7 +16,7 @@ import urllib.request
 from pathlib import Path
 
 import pytest
-from container_kit import REPOSITORY
+from checkout import REPOSITORY
 from deploy_kit import ADDRESS, Images, deployed, free_port
 from harness import wait_until
 from kubernetes_kit import AS_IN_1_35, ControlPlane, settings_of

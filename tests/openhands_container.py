@@ -17,7 +17,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from container_kit import REPOSITORY
+from checkout import REPOSITORY
 from deploy_kit import HOST, Images, Settings, conda_programs, deployed
 from harness import wait_until
 from scripted_model import ScriptedModel, call

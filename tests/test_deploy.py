@@ -5,7 +5,8 @@ import os
 import re
 
 import pytest
-from container_kit import REPOSITORY, USER, Container, docker_profile, for_runc
+from checkout import REPOSITORY
+from container_kit import USER, Container, docker_profile, for_runc
 
 PROFILE = json.loads((REPOSITORY / "deploy/seccomp.json").read_text())
 ADDED = [

@@ -7,7 +7,7 @@ import select
 import subprocess
 
 import pytest
-from conftest import REPOSITORY
+from checkout import BUILD
 from harness import SLOWNESS
 from tarballs import entry, pack
 
@@ -105,7 +105,7 @@ def test_completion_makes_no_store(caller):
 def test_the_deb_has_debians_layout_and_runs_from_any_root(caller):
     hutch = caller("single", debian=False).with_empty_store()
     folder = hutch.folder()
-    config = REPOSITORY / os.environ.get("HUTCH_TEST_BUILD", "build") / "CPackConfig.cmake"
+    config = BUILD / "CPackConfig.cmake"
     subprocess.run(["cpack", "--config", config, "-B", folder], check=True, capture_output=True)
     [deb] = folder.glob("hutch_*.deb")
     assert "libcjson1" in subprocess.check_output(["dpkg-deb", "-f", deb, "Depends"], text=True)

@@ -3,9 +3,9 @@
 import contextlib
 import shlex
 import subprocess
-from pathlib import Path
 
-REPOSITORY = Path(__file__).resolve().parents[2]
+from checkout import REPOSITORY
+
 DEPLOY = REPOSITORY / "deploy"
 IMAGE = "debian"
 STORE = "/var/tmp"

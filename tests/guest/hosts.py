@@ -4,22 +4,13 @@ Runs as root, on the machine or in the guest that that script has chosen for the
 """
 
 import json
-import os
 import sys
 import tempfile
 from pathlib import Path
 
 from callers import install_build, playable_callers
-from engines import (
-    DOCKER_FLAGS,
-    PODMAN_FLAGS,
-    REPOSITORY,
-    UNPRIVILEGED,
-    Engine,
-    as_user,
-    load_apparmor,
-    run,
-)
+from checkout import BUILD, REPOSITORY
+from engines import DOCKER_FLAGS, PODMAN_FLAGS, UNPRIVILEGED, Engine, as_user, load_apparmor, run
 from harness import Hutch
 
 SURVEY = [
@@ -70,10 +61,9 @@ def survey(host, program, uids):
 
 
 def main():
-    build = REPOSITORY / os.environ.get("HUTCH_TEST_BUILD", "build")
     with tempfile.TemporaryDirectory(prefix="hutch-hosts-") as folder:
         Path(folder).chmod(0o755)
-        program = install_build(build, Path(folder))
+        program = install_build(BUILD, Path(folder))
         # This enters a private mount namespace, which a login's /run/user would not reach.
         uids = playable_callers(Path(folder)) if CALLERS.keys() & sys.argv[1:] else {}
         for host in sys.argv[1:]:
