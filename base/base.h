@@ -154,6 +154,8 @@ int exit_code_of(int wait_status);
 /* Like vfork(2), with extra CLONE_* flags: returns once the child has left `start`, by exec or with
  * an exit status. `pidfd` may be NULL. */
 pid_t spawn_sharing_memory(int (*start)(void *), void *argument, int flags, int *pidfd);
+/* fork(2), but the child is killed when the calling thread ends, unless it has changed its ids. */
+pid_t fork_tied(void);
 /* Waits for a child and returns its exit_code_of. */
 int wait_for_child(pid_t pid);
 int pidfd_of(pid_t pid);
@@ -260,6 +262,8 @@ double epoch_seconds(void);
 void sleep_seconds(double seconds);
 
 /* ---- text.c ---- */
+
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 bool starts_with(const char *text, const char *prefix);
 /* The rest of `path` after `folder`: "" if they are the same, and NULL if it lies elsewhere. */

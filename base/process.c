@@ -8,6 +8,7 @@
 #include <stdalign.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/random.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -89,6 +90,16 @@ pid_t spawn_sharing_memory(int (*start)(void *), void *argument, int flags, int 
     alignas(16) char stack[32 * KIB];
     flags |= CLONE_VM | CLONE_VFORK | SIGCHLD | (pidfd ? CLONE_PIDFD : 0);
     return clone(start, stack + sizeof(stack), flags, argument, pidfd);
+}
+
+pid_t fork_tied(void)
+{
+    pid_t parent = getpid();
+    pid_t child = fork();
+    /* The parent may have ended before the signal was asked for. */
+    if (child == 0 && (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent))
+        _exit(EXIT_HUTCH_ERROR);
+    return child;
 }
 
 int wait_for_child(pid_t pid)

@@ -7,7 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
-#include <sys/prctl.h>
 #include <unistd.h>
 
 struct worker {
@@ -105,15 +104,13 @@ static int start_helper(struct worker *worker, struct launch *launch, const stru
 {
     if (job_connect(&worker->job, launch, input, error) < 0)
         return -1;
-    pid_t parent = getpid();
-    pid_t pid = fork();
+    pid_t pid = fork_tied();
     if (pid == 0) {
         reset_signals();
         raise_file_limit(false);
         for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
             dup2(launch->fds[fd], fd);
-        if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent)
-            execv(launch->argv->items[0], launch->argv->items);
+        execv(launch->argv->items[0], launch->argv->items);
         error_set_errno(error, "cannot run %s", launch->argv->items[0]);
         write_all(STDERR_FILENO, error, sizeof(*error));
         _exit(1);

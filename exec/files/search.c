@@ -22,7 +22,6 @@
 #define CHUNK (128 * KIB)
 #define SHOWN_BYTES 1000
 #define SHOWN_BEFORE_MATCH 200
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 struct search {
     regex_t pattern, glob;
