@@ -35,7 +35,10 @@ struct guarded_block {
 /* A block comes before any that contains it. The blocks for documentation count as public. */
 static const struct guarded_block guarded_blocks[] = {
     {V4_BLOCK(169, 254, 169, 254, 32), METADATA},
+    {V4_BLOCK(169, 254, 170, 2, 32), METADATA},   /* Amazon's ECS */
+    {V4_BLOCK(169, 254, 170, 23, 32), METADATA},  /* Amazon's EKS */
     {V4_BLOCK(100, 100, 100, 200, 32), METADATA}, /* Alibaba */
+    {V4_BLOCK(192, 0, 0, 192, 32), METADATA},     /* Oracle */
     {V4_BLOCK(168, 63, 129, 16, 32), METADATA},   /* Azure */
     {V4_BLOCK(127, 0, 0, 0, 8), LOOPBACK},
     {V4_BLOCK(10, 0, 0, 0, 8), PRIVATE},
@@ -44,15 +47,18 @@ static const struct guarded_block guarded_blocks[] = {
     {V4_BLOCK(100, 64, 0, 0, 10), PRIVATE},
     {V4_BLOCK(169, 254, 0, 0, 16), LINK_LOCAL},
     {V4_BLOCK(192, 0, 0, 0, 24), RESERVED},
+    {V4_BLOCK(192, 88, 99, 0, 24), RESERVED},
     {V4_BLOCK(198, 18, 0, 0, 15), RESERVED},
     {V4_BLOCK(240, 0, 0, 0, 4), RESERVED},
     {{V6(0xfd, 0x00, 0x0e, 0xc2, [14] = 0x02, 0x54), 128}, METADATA}, /* Amazon */
+    {{V6(0xfd, 0x00, 0x0e, 0xc2, [15] = 0x23), 128}, METADATA},       /* Amazon's EKS */
     {{V6(0xfd, 0x20, 0x00, 0xce, [14] = 0x02, 0x54), 128}, METADATA}, /* Google */
     {{V6([15] = 1), 128}, LOOPBACK},
     {{V6(0xfc), 7}, PRIVATE},
     {{V6(0xfe, 0x80), 10}, LINK_LOCAL},
-    /* Teredo and 6to4 carry an IPv4 address, which may be any. */
-    {{V6(0x20, 0x01, 0, 0), 32}, RESERVED},
+    /* The IETF's block has anycast addresses of the nearest router. Teredo in it, and 6to4, carry
+     * an IPv4 address, which may be any. */
+    {{V6(0x20, 0x01), 23}, RESERVED},
     {{V6(0x20, 0x02), 16}, RESERVED},
 };
 
