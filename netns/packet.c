@@ -12,6 +12,7 @@
 
 #define BOOTP_PORT 67
 #define TFTP_PORT 69
+#define DHCPV6_PORT 547
 #define QUOTED_SIZE 64
 #define BEYOND_ANY_WINDOW (1U << 30)
 
@@ -116,16 +117,21 @@ bool packet_is_for_neighbour(const struct packet *packet)
            subnet_contains(&link->subnet, &packet->destination);
 }
 
+static bool is_for_libslirps_server(const struct packet *packet)
+{
+    uint16_t port = packet->destination_port;
+    return packet->protocol == IPPROTO_UDP &&
+           (port == BOOTP_PORT || port == TFTP_PORT || port == DHCPV6_PORT);
+}
+
 bool packet_is_outbound(const struct packet *packet)
 {
     const struct link_addresses *link = link_of(packet);
     if (!IN6_ARE_ADDR_EQUAL(&packet->source, &link->sandbox))
         return false;
-    /* libslirp has servers of its own on these ports, and takes the link's other addresses for the
-     * host's loopback. */
     if (packet_is_for_gateway(packet))
-        return packet->protocol != IPPROTO_UDP ||
-               (packet->destination_port != BOOTP_PORT && packet->destination_port != TFTP_PORT);
+        return !is_for_libslirps_server(packet);
+    /* libslirp may take the link's other addresses for the host's loopback. */
     return is_unicast(&packet->destination) &&
            !subnet_contains(&link->subnet, &packet->destination);
 }
