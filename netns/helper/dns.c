@@ -27,6 +27,16 @@ struct query {
 static struct watch datagrams;
 static int query_count;
 
+/* An update or a notification would come from the host's address, which a server may trust. */
+static bool is_query(const void *message, size_t size)
+{
+    HEADER header;
+    if (size < sizeof(header))
+        return false;
+    memcpy(&header, message, sizeof(header));
+    return !header.qr && header.opcode == ns_o_query;
+}
+
 static void reply(const struct sockaddr_in *client, const uint8_t *data, size_t size)
 {
     if (sendto(datagrams.fd, data, size, 0, client, sizeof(*client)) > 0)
@@ -131,6 +141,8 @@ static void on_query(void *owner, uint32_t events)
     if (!reach_is_open(&allowed, 0)) {
         report_query(data, size);
         reply_with_code(&client, data, size, ns_r_refused);
+    } else if (!is_query(data, size)) {
+        reply_with_code(&client, data, size, ns_r_notimpl);
     } else if (query_count == MAX_QUERIES) {
         report_limit(MAX_QUERIES, "DNS queries");
     } else {
@@ -144,9 +156,40 @@ static void on_query(void *owner, uint32_t events)
 
 /* ---- Over TCP, for long answers ---- */
 
+struct stream {
+    struct relay relay;
+    struct buffer pending; /* the start of a message */
+};
+
+/* Passes on whole queries. Each has its size before it. */
+static void on_stream_data(struct relay *relay, const char *data, size_t size)
+{
+    struct buffer *pending = &((struct stream *)relay)->pending;
+    buffer_append(pending, data, size);
+    size_t whole = 0;
+    while (pending->size - whole >= NS_INT16SZ) {
+        const uint8_t *next = (const uint8_t *)pending->data + whole;
+        size_t length = (size_t)next[0] << 8 | next[1];
+        if (pending->size - whole < NS_INT16SZ + length)
+            break;
+        if (!is_query(next + NS_INT16SZ, length)) {
+            relay->is_broken = true;
+            return;
+        }
+        whole += NS_INT16SZ + length;
+    }
+    relay_to_server(relay, pending->data, whole);
+    buffer_drop_front(pending, whole);
+}
+
+static void on_closing(struct relay *relay)
+{
+    buffer_free(&((struct stream *)relay)->pending);
+}
+
 static void on_connected(struct relay *relay, int code)
 {
-    relay->client.received = relay_to_server;
+    relay->client.received = on_stream_data;
     relay->server.received = relay_to_client;
     if (code)
         relay_drop_server(relay);
@@ -154,7 +197,9 @@ static void on_connected(struct relay *relay, int code)
 
 static struct relay *new_stream(int socket)
 {
-    struct relay *relay = xcalloc(1, sizeof(*relay));
+    struct stream *stream = xcalloc(1, sizeof(*stream));
+    struct relay *relay = &stream->relay;
+    relay->closing = on_closing;
     if (reach_is_open(&allowed, 0))
         relay->candidates = *resolver_servers();
     if (relay_start(relay, socket))
