@@ -10,6 +10,7 @@
 #define DRAIN_SECONDS 2
 /* Where a sandbox finds its name server. */
 #define DNS_ADDRESS "127.0.0.53"
+#define DNS_PORT 53
 
 /* ---- upstream.c: the host's own proxy ---- */
 

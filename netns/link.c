@@ -10,8 +10,6 @@
 #include <stdalign.h>
 #include <sys/ioctl.h>
 
-#define DNS_PORT 53
-
 struct opening {
     bool with_proxy;
     int *fds;

@@ -2,7 +2,6 @@
  * known before the sandbox starts, and hutch-ports needs no way to the host's network. */
 #include "netns/port_wire.h"
 
-#include <arpa/inet.h>
 #include <errno.h>
 #include <netinet/tcp.h>
 #include <string.h>
@@ -14,8 +13,7 @@ static int turn_on(int socket, int level, int option)
 
 int pass_bytes_as_they_come(int socket, bool is_loopback)
 {
-    /* Only for speed: the host's default may be one that paces, as BBR does. Anyone may use Reno.
-     */
+    /* Only for speed: the host's default may pace, as BBR does. Anyone may use Reno. */
     if (is_loopback)
         setsockopt(socket, IPPROTO_TCP, TCP_CONGESTION, "reno", sizeof("reno"));
     return turn_on(socket, IPPROTO_TCP, TCP_NODELAY) < 0
@@ -26,16 +24,14 @@ int pass_bytes_as_they_come(int socket, bool is_loopback)
 static int listen_at(struct port *port, uint16_t number)
 {
     const char *text = port->rule.address;
-    int family = strchr(text, ':') ? AF_INET6 : AF_INET;
-    union socket_address address = {.v6.sin6_family = (sa_family_t)family};
-    inet_pton(family, text,
-              family == AF_INET ? (void *)&address.v4.sin_addr : &address.v6.sin6_addr);
-    *port_of(&address) = htons(number);
+    struct in6_addr own;
+    address_parse(text, &own);
+    union endpoint address = endpoint_of(&own, number);
+    int family = address.any.sa_family;
     socklen_t size = sizeof(address);
     bool is_loopback = starts_with(text, "127.") || strcmp(text, "::1") == 0;
 
-    /* Accepted sockets inherit the options. Keep-alives free the place of a client that vanished.
-     */
+    /* Accepted sockets inherit the options. Keep-alives free the place of a lost client. */
     AUTO_CLOSE int listener = socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (listener < 0 || turn_on(listener, SOL_SOCKET, SO_REUSEADDR) < 0 ||
         turn_on(listener, SOL_SOCKET, SO_KEEPALIVE) < 0 ||

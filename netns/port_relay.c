@@ -46,7 +46,7 @@ static struct {
      * of pipe buffers, and the kernel would then shrink the new pipes of all their programs. */
     int pipe[2];
     /* The addresses that a server inside can listen on, likeliest first. */
-    union socket_address targets[MAX_TARGETS];
+    union endpoint targets[MAX_TARGETS];
     size_t target_count;
     struct port_traffic *counters;
     void (*on_closed)(void);
@@ -189,8 +189,8 @@ static void connect_inside(struct relay *relay);
 /* With no server on a port that the kernel also hands out to clients, a socket can meet itself. */
 static bool has_met_itself(int socket)
 {
-    union socket_address own = {0};
-    union socket_address peer = {0};
+    union endpoint own = {0};
+    union endpoint peer = {0};
     socklen_t size = sizeof(own);
     return getsockname(socket, &own.any, &size) == 0 &&
            getpeername(socket, &peer.any, &size) == 0 && *port_of(&own) == *port_of(&peer);
@@ -221,7 +221,7 @@ static void on_connected(void *owner, uint32_t events)
 static void connect_inside(struct relay *relay)
 {
     for (; relay->target < relays.target_count; relay->target++) {
-        union socket_address address = relays.targets[relay->target];
+        union endpoint address = relays.targets[relay->target];
         *port_of(&address) = htons(relay->inner_port);
         AUTO_CLOSE int server =
             socket(address.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);

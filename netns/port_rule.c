@@ -1,7 +1,7 @@
 /* Reads and writes the text of a published port. Runs as the caller. */
+#include "netns/address.h"
 #include "netns/ports.h"
 
-#include <arpa/inet.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -56,17 +56,13 @@ static int parse_address(const char *text, struct port_rule *rule, struct error 
 {
     if (strcasecmp(text, "localhost") == 0)
         text = DEFAULT_ADDRESS;
-    int family = strchr(text, ':') ? AF_INET6 : AF_INET;
     struct in6_addr address;
-    if (inet_pton(family, text, &address) != 1)
+    if (!address_parse(text, &address))
         return fail(error,
                     "'%.60s' is not an IP address; use one of the host's, such as 127.0.0.1 or "
                     "[::1], or 0.0.0.0 for all",
                     text);
-    if (family == AF_INET6 && IN6_IS_ADDR_V4MAPPED(&address))
-        inet_ntop(AF_INET, &address.s6_addr[12], rule->address, sizeof(rule->address));
-    else
-        inet_ntop(family, &address, rule->address, sizeof(rule->address));
+    snprintf(rule->address, sizeof(rule->address), "%s", address_format(&address).text);
     return 0;
 }
 

@@ -1,6 +1,7 @@
 /* Between the supervisor and hutch-ports, and between that program's files. */
 #pragma once
 
+#include "netns/address.h"
 #include "netns/companion.h"
 #include "netns/ports.h"
 
@@ -20,13 +21,7 @@ enum {
 /* How long clients get to take the sandbox's last bytes. */
 #define PORTS_LINGER_SECONDS 2
 
-union socket_address {
-    struct sockaddr any;
-    struct sockaddr_in v4;
-    struct sockaddr_in6 v6;
-};
-
-static inline in_port_t *port_of(union socket_address *address)
+static inline in_port_t *port_of(union endpoint *address)
 {
     return address->any.sa_family == AF_INET ? &address->v4.sin_port : &address->v6.sin6_port;
 }

@@ -1,5 +1,5 @@
-/* The host's own proxy, read as curl reads it. The supervisor reads the variables, and hutch-net
- * asks which proxy serves a host. A value may hold a password, so no message repeats one. */
+/* The host's own proxy, from the usual variables. The supervisor reads them, and hutch-net asks
+ * which proxy serves a host. A value may hold a password, so no message repeats one. */
 #include "netns/helper.h"
 
 #include <ctype.h>

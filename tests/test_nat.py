@@ -1,10 +1,13 @@
 """--net nat and --add-host, in a world with no route out."""
 
+import contextlib
 import hashlib
 import os
 import random
 import select
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -45,6 +48,16 @@ def authority(host, port):
 
 def helper_pid(box):
     return box.info["enforced"]["network"]["helper_pid"]
+
+
+@contextlib.contextmanager
+def serving(world, script):
+    """Runs a script on the host, and gives the line that it prints when it listens."""
+    with world.host.serve(sys.executable, "-uc", script, stdout=subprocess.PIPE) as server:
+        try:
+            yield server.stdout.readline().decode().strip()
+        finally:
+            server.kill()
 
 
 def test_every_kind_of_caller_reaches_a_server_by_name(world, each_hutch):
@@ -96,6 +109,50 @@ print(digest[1:].decode())
     assert python(nat, script) == hashlib.sha256(b"y" * 8_000_000).hexdigest()
 
 
+# It reads its first client only once a second has come.
+WAITING_SERVER = """
+import socket
+server = socket.create_server(("127.0.0.1", 0))
+print(server.getsockname()[1])
+first, second = server.accept()[0], server.accept()[0]
+while first.recv(1 << 20):
+    pass
+"""
+# A TCP that never asks whether a window has opened. The kernel's own would, after a while.
+PATIENT_SENDER = """
+import socket, struct
+HALF, SYN, ACK, IP_MINTTL = 32730, 2, 16, 21
+deaf = socket.create_server(("", 5555))  # drops all, so that the kernel sends no reset
+deaf.setsockopt(socket.IPPROTO_IP, IP_MINTTL, 255)
+raw = socket.socket(socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_TCP)
+def send(flags, sequence, acknowledged, options=b"", size=0):
+    words = (20 + len(options)) // 4
+    head = struct.pack("!HHIIBBH", 5555, port, sequence, acknowledged, words << 4, flags, 65535)
+    ends = bytes([10, 0, 2, 100, 10, 0, 2, 2]) + struct.pack("!HH", 6, 4 * words + size)
+    checksum = -int.from_bytes(ends + head + options, "big") % 65535
+    raw.sendto(head + struct.pack("!HH", checksum, 0) + options + bytes(size), ("10.0.2.2", 0))
+def receive(sent):
+    while True:
+        own, theirs, acknowledged, window = struct.unpack_from("!22xHII2xH", raw.recv(99))
+        if (own, acknowledged) == (5555, sent):
+            return theirs, window
+send(SYN, 0, 0, struct.pack("!BBH", 2, 4, 65480))
+sent, (theirs, window) = 1, receive(1)
+while window >= HALF:
+    send(ACK, sent, theirs + 1, size=HALF)
+    sent += HALF
+    window = receive(sent)[1]
+socket.create_connection(("10.0.2.2", port))
+while receive(sent)[1] < HALF:
+    pass
+"""
+
+
+def test_a_window_that_reopens_is_announced_unasked(world, online):
+    with serving(world, WAITING_SERVER) as port:
+        python(start(online, *NAT, *GATEWAY), f"port = {port}{PATIENT_SENDER}")
+
+
 def test_a_servers_reset_arrives_as_one(nat):
     script = f"""
 import socket
@@ -128,6 +185,43 @@ answer = ctypes.create_string_buffer(9000)
 print(ctypes.CDLL("libc.so.6").res_query(b"long.test", 1, 16, answer, 9000))
 """
     assert int(python(nat, script)) > len(LONG_TEXT)
+
+
+# It answers every message, by UDP and TCP, with that message and "seen".
+TRUSTING_NAME_SERVER = """
+import socket, threading
+def streams():
+    while True:
+        with tcp.accept()[0] as client:
+            client.sendall(client.makefile("rb").read(14) + b"seen")
+udp = socket.socket(type=socket.SOCK_DGRAM)
+udp.bind(("127.0.0.54", 53))
+tcp = socket.create_server(("127.0.0.54", 53))
+threading.Thread(target=streams).start()
+print()
+while True:
+    data, peer = udp.recvfrom(99)
+    udp.sendto(data + b"seen", peer)
+"""
+
+
+def test_only_queries_reach_the_hosts_name_server(world, nat):
+    """An update would come from the host's own address, which a name server may trust."""
+    script = """
+import contextlib, socket
+for opcode in 0, 5:
+    message = bytes([0, 1, opcode << 3]) + bytes(9)
+    udp = socket.socket(type=socket.SOCK_DGRAM)
+    udp.sendto(message, ("127.0.0.53", 53))
+    tcp, answer = socket.create_connection(("127.0.0.53", 53)), b""
+    with contextlib.suppress(ConnectionError):
+        for byte in bytes([0, 12]) + message:
+            tcp.send(bytes([byte]))
+        answer = tcp.makefile("rb").read()
+    print(b"seen" in udp.recv(99), b"seen" in answer)
+"""
+    with serving(world, TRUSTING_NAME_SERVER):
+        assert python(nat, script).splitlines() == ["True True", "False False"]
 
 
 def test_guarded_addresses_are_refused_unless_a_rule_names_them(online, nat):

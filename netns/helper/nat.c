@@ -1,5 +1,5 @@
-/* Filters a sandbox's packets, and hands the rest to libslirp, which turns them into the host's
- * sockets. Runs in a thread of hutch-net.
+/* Hands the packets that pass the filter to libslirp, which turns them into the host's sockets.
+ * Runs in a thread of hutch-net.
  *
  * The link carries bare IP, so a sandbox has no say in ARP or neighbour discovery. The Ethernet
  * header that libslirp expects is added and removed here. */
@@ -98,77 +98,16 @@ static uint16_t ether_type_of(const struct packet *packet)
     return is_ipv4(&packet->source) ? ETHERTYPE_IP : ETHERTYPE_IPV6;
 }
 
-static const char *protocol_name(const struct packet *packet)
-{
-    if (packet->protocol == IPPROTO_TCP)
-        return "tcp";
-    return packet->protocol == IPPROTO_UDP ? "udp" : "ping";
-}
-
-static bool gateway_admits(const struct packet *packet)
-{
-    /* libslirp answers a ping itself. */
-    uint16_t port = packet->destination_port;
-    if (port == 0 || reach_allows_gateway(&allowed, port))
-        return true;
-    const char *name = gateway_name(&allowed);
-    report_refusal(protocol_name(packet), name ? name : address_format(&packet->destination).text,
-                   port, name,
-                   name ? "not on the allow-list"
-                        : "the host's loopback, which --add-host NAME:host-gateway opens");
-    return false;
-}
-
-/* Reports what it refuses. */
-static bool admits(const struct packet *packet)
-{
-    /* Only a SYN makes libslirp open a connection. It resets any other segment that has none. */
-    if (packet->protocol == IPPROTO_TCP && !(packet->flags & TH_SYN))
-        return true;
-    if (packet_is_for_gateway(packet))
-        return gateway_admits(packet);
-    const char *reason = judge_address(&packet->destination, packet->destination_port, false);
-    if (reason)
-        report_address(protocol_name(packet), NULL, &packet->destination, packet->destination_port,
-                       reason);
-    return !reason;
-}
-
-static void refuse(const struct packet *packet, const uint8_t *data, size_t size)
-{
-    uint8_t refusal[SMALL_PACKET_SIZE];
-    write_to_link(refusal, packet_write_refusal(packet, data, size, refusal));
-}
-
-/* No rule can open these: libslirp would take them for the host's loopback. */
-static void refuse_neighbour(const struct packet *packet, const uint8_t *data, size_t size)
-{
-    if (packet->protocol == IPPROTO_TCP && !(packet->flags & TH_SYN))
-        return;
-    report_refusal(
-        protocol_name(packet), address_format(&packet->destination).text, packet->destination_port,
-        NULL, "in the block of the sandbox's own link, where only an allow-list's proxy leads");
-    refuse(packet, data, size);
-}
-
 /* Parses it, and returns whether libslirp may have it. */
 static bool passes_filter(struct segment *segment)
 {
-    struct packet *packet = &segment->packet;
-    if (!packet_parse(segment->data, segment->size, packet))
-        return false;
-    if (packet_is_for_neighbour(packet)) {
-        refuse_neighbour(packet, segment->data, segment->size);
-        return false;
+    enum verdict verdict = filter_packet(segment->data, segment->size, &segment->packet);
+    if (verdict == VERDICT_REFUSE) {
+        uint8_t refusal[SMALL_PACKET_SIZE];
+        write_to_link(
+            refusal, packet_write_refusal(&segment->packet, segment->data, segment->size, refusal));
     }
-    if (!packet_is_outbound(packet))
-        return false;
-    plan->counters.bytes_out += segment->size;
-    if (!admits(packet)) {
-        refuse(packet, segment->data, segment->size);
-        return false;
-    }
-    return true;
+    return verdict == VERDICT_PASS;
 }
 
 /* Hands it to libslirp, if it is not empty, and leaves it empty. */

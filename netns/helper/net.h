@@ -30,6 +30,17 @@ struct report report_address(const char *protocol, const char *name, const struc
 void report_limit(int most, const char *what);
 void report_failure(const struct error *error);
 
+/* ---- filter.c: in the NAT's thread ---- */
+
+enum verdict {
+    VERDICT_DROP,
+    VERDICT_REFUSE, /* the sandbox is to be told */
+    VERDICT_PASS,
+};
+
+/* Parses it into `packet`, and reports what it refuses. */
+enum verdict filter_packet(const uint8_t *data, size_t size, struct packet *packet);
+
 /* ---- nat.c ---- */
 
 int nat_start(int link, struct error *error);

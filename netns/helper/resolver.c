@@ -12,7 +12,6 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-#define DNS_PORT 53
 #define MAX_HOSTS_FILE (32 * MIB)
 #define BLANKS " \t\r"
 
