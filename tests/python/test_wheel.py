@@ -1,9 +1,9 @@
 """Builds the wheel, and uses it on a Debian that has none of hutch's libraries."""
 
 import subprocess
-from pathlib import Path
 
-REPOSITORY = Path(__file__).resolve().parents[2]
+from checkout import REPOSITORY
+
 JOB = """
 import hutch
 with hutch.Sandbox("host", memory="1g", publish=80, allow_host="pkg.example") as box:
