@@ -221,6 +221,15 @@ def test_links_to_the_hosts_files_are_not_followed(hutch):
         assert "secret" not in patch
 
 
+def test_the_holes_of_a_huge_file_are_not_read(hutch):
+    source = hutch.folder({"same": "", "differs": ""})
+    for path in source.iterdir():
+        os.truncate(path, 1 << 40)
+    box = hutch.start("-v", f"{source}:/work:overlay", "-w", "/work")
+    box.out("touch same; echo x | dd of=differs bs=1M seek=1000000 conv=notrunc")
+    assert hutch("diff", box.name, "/work", timeout=15).stdout == "C /work/differs\n"
+
+
 def test_a_tree_of_any_depth_is_listed(hutch, box):
     box.out(
         "python3 -c \"import os; os.chdir('/tmp')\nfor _ in range(2500): os.mkdir('d'); "

@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 struct level {
@@ -54,6 +55,13 @@ static int links_differ(const struct node *old, const struct node *new)
     return strcmp(targets[0], targets[1]) != 0;
 }
 
+/* Where the next data lies; the end, if only a hole is left. */
+static off_t next_data(int file, off_t at, off_t size)
+{
+    off_t data = lseek(file, at, SEEK_DATA);
+    return data >= 0 ? data : errno == ENXIO ? MAX(at, size) : at;
+}
+
 static int files_differ(const struct node *old, const struct node *new)
 {
     struct stat status;
@@ -64,14 +72,20 @@ static int files_differ(const struct node *old, const struct node *new)
     if (new_file < 0)
         return errno == EACCES ? -1 : 1; /* else it is being changed this moment */
     static char chunks[2][128 * KIB];
-    for (;;) {
+    for (off_t at = 0;; at += (off_t)sizeof(chunks[0])) {
+        /* A small image can hold a sparse file that would take hours to read. */
+        off_t old_data = next_data(old_file, at, old->size);
+        off_t new_data = next_data(new_file, at, new->size);
+        at = MIN(old_data, new_data);
+        if (lseek(old_file, at, SEEK_SET) < 0 || lseek(new_file, at, SEEK_SET) < 0)
+            return -1;
         ssize_t old_size = read_full(old_file, chunks[0], sizeof(chunks[0]));
         ssize_t new_size = read_full(new_file, chunks[1], sizeof(chunks[1]));
         if (old_size < 0 || new_size < 0)
             return -1;
         if (old_size != new_size || memcmp(chunks[0], chunks[1], (size_t)old_size) != 0)
             return 1;
-        if (old_size == 0)
+        if ((size_t)old_size < sizeof(chunks[0]))
             return 0;
     }
 }

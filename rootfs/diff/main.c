@@ -9,7 +9,6 @@
 #include <getopt.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 struct job {
@@ -74,17 +73,10 @@ static int gain_read_rights(const char *store_path, struct error *error)
     return ids.mode == IDS_SINGLE || ids.mode == IDS_RANGE ? id_map_enter(&ids, error) : 0;
 }
 
-/* Each layer of a large image holds some folders open. */
-static void raise_descriptor_limit(void)
-{
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
-        setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
-}
-
 static int run(struct job *job, struct error *error)
 {
-    raise_descriptor_limit();
+    /* Each layer of a large image holds some folders open. */
+    raise_file_limit(true);
     if ((job->store && gain_read_rights(job->store, error) < 0) ||
         layout_settle(&job->layout, error) < 0)
         return -1;
