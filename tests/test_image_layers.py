@@ -15,6 +15,7 @@ from pathlib import Path
 import pytest
 from harness import wait_until
 from image_kit import (
+    INDEX,
     NET_RAW,
     Image,
     RandomLayers,
@@ -189,6 +190,25 @@ def test_a_forged_layout_is_refused(images):
     assert "no SHA-256 digest" in refused(images, archive(climbing.seal().files()))
     assert "is not a list" in refused(images, archive(Image(layer, config={"Env": 1}).files()))
     assert "not for Linux" in refused(images, archive(Image(layer, os="windows").files()))
+
+
+def test_entries_of_unknown_types_in_an_index_are_passed_over(images):
+    image = Image(pack(entry("a")))
+    stranger = image.add("application/vnd.example+xml", b"<notes/>")
+    top = image.add(INDEX, {"schemaVersion": 2, "manifests": [stranger, image.top]})
+    index = json.dumps({"schemaVersion": 2, "manifests": [stranger, top]})
+    images("image", "import", images.folder(image.files() | {"index.json": index}), "test")
+    assert os.listdir(layer_of(images, "test")) == ["a"]
+
+
+def test_documents_that_other_tools_would_read_otherwise_are_refused(images):
+    layer = pack(entry("a"))
+    odd = Image(layer, rootfs={"type": "other", "diff_ids": [digest(layer)]})
+    assert "'other'" in refused(images, archive(odd.files()))
+    both = Image(layer)
+    manifest = json.loads(both.blobs[both.top["digest"]])
+    both.top = both.add(INDEX, manifest | {"manifests": [both.top]})
+    assert "both an index and a manifest" in refused(images, archive(both.files()))
 
 
 def test_a_saved_archive_reads_no_file_outside(images):

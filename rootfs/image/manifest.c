@@ -113,6 +113,9 @@ static int plan_layers(const cJSON *layers, struct plan *plan, struct error *err
 /* What a layer unpacks to depends on those below it, so its name is made of them all. */
 static int name_layers(const cJSON *config, struct plan *plan, struct error *error)
 {
+    const char *type = json_string(json_get(config, "rootfs"), "type", "layers");
+    if (strcmp(type, "layers") != 0)
+        return fail(error, "its root has the type '%.40s', which hutch cannot read", type);
     AUTO_STRINGS struct strings ids = {0};
     json_strings(json_get(config, "rootfs"), "diff_ids", &ids);
     if (ids.count != plan->count)
@@ -181,6 +184,24 @@ static int read_manifest(const struct source *source, const cJSON *manifest, str
     return config ? apply_config(config, plan, error) : -1;
 }
 
+/* An index may list anything, and what is neither an image nor an index must be passed over. */
+static const cJSON *known_entries(cJSON *index)
+{
+    static const char *const types[] = {TYPE_MANIFEST, TYPE_INDEX, TYPE_DOCKER_MANIFEST,
+                                        TYPE_DOCKER_INDEX};
+    cJSON *entries = json_get(index, "manifests");
+    for (cJSON *entry = entries ? entries->child : NULL, *next; entry; entry = next) {
+        next = entry->next;
+        const char *type = json_string(entry, "mediaType", TYPE_MANIFEST);
+        bool is_known = !*type;
+        for (size_t i = 0; i < COUNT(types); i++)
+            is_known |= strcmp(type, types[i]) == 0;
+        if (!is_known)
+            cJSON_Delete(cJSON_DetachItemViaPointer(entries, entry));
+    }
+    return entries;
+}
+
 /* 0 if this machine cannot run it. Later variants need more of the CPU, so the first is best. */
 static int fitness(const cJSON *platform)
 {
@@ -226,7 +247,10 @@ int plan_from_manifest(const struct source *source, const struct blob *manifest,
             cJSON_AddStringToObject(plan->facts, "digest", digest.text);
         if (!json_get(document, "manifests"))
             return read_manifest(source, document, plan, error);
-        const cJSON *chosen = choose_platform(json_get(document, "manifests"), error);
+        /* One digest would stand for two images, and a scanner might see the other. */
+        if (cJSON_GetArraySize(json_get(document, "layers")) > 0)
+            return fail(error, "%s is both an index and a manifest", digest.text);
+        const cJSON *chosen = choose_platform(known_entries(document), error);
         if (!chosen || parse_descriptor(chosen, &blob, error) < 0)
             return -1;
     }
@@ -314,7 +338,7 @@ int plan_from_folder(int folder, const char *name, struct plan *plan, struct err
     const char *file = is_saved ? "manifest.json" : "index.json";
     AUTO_JSON cJSON *list = read_from_folder(folder, file, file, error);
     AUTO_JSON cJSON *images =
-        list ? choose_by_name(is_saved ? list : json_get(list, "manifests"), name, error) : NULL;
+        list ? choose_by_name(is_saved ? list : known_entries(list), name, error) : NULL;
     if (!images)
         return -1;
     if (is_saved)
