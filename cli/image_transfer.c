@@ -124,11 +124,11 @@ static int export_to(const char *name, int output, struct error *error)
 }
 
 /* The archive takes the file's name only once it is whole. */
-static int export_over(const char *name, const char *file, struct error *error)
+static int export_over(const char *name, const char *file, mode_t mode, struct error *error)
 {
     AUTO_FREE char *real = realpath(file, NULL);
     AUTO_FREE char *draft = xasprintf("%s.%08" PRIx64, real ? real : file, random_number() >> 32);
-    AUTO_CLOSE int output = open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    AUTO_CLOSE int output = open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
     if (output < 0)
         return fail_errno(error, "cannot write %s", file);
     pid_t child = fork();
@@ -140,7 +140,7 @@ static int export_over(const char *name, const char *file, struct error *error)
     /* Ctrl-C ends the child, and this process then removes the draft. */
     signal(SIGINT, SIG_IGN);
     int status = child < 0 ? fail_errno(error, "cannot start a process") : wait_for_child(child);
-    if (status == 0 && rename(draft, real ? real : file) < 0)
+    if (status == 0 && (fsync(output) < 0 || rename(draft, real ? real : file) < 0))
         status = fail_errno(error, "cannot write %s", file);
     if (status != 0)
         unlink(draft);
@@ -154,8 +154,10 @@ static int run_export(const struct arguments *arguments, struct error *error)
     struct stat status;
     if (strcmp(file, "-") == 0)
         return export_to(name, STDOUT_FILENO, error);
-    if (stat(file, &status) < 0 || S_ISREG(status.st_mode))
-        return export_over(name, file, error);
+    if (stat(file, &status) < 0)
+        return export_over(name, file, DEFFILEMODE, error);
+    if (S_ISREG(status.st_mode))
+        return export_over(name, file, status.st_mode & DEFFILEMODE, error);
     AUTO_CLOSE int output = open(file, O_WRONLY | O_CLOEXEC | O_NOCTTY);
     return output < 0 ? fail_errno(error, "cannot write %s", file) : export_to(name, output, error);
 }

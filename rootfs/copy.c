@@ -38,17 +38,28 @@ static int destination(const struct copy *copy)
     return trail_folder(&copy->stack.layers[0]);
 }
 
-/* One that the store's filesystem or this namespace cannot hold is left out. */
-static void copy_attributes(int from, int to)
+/* overlayfs stores a sandbox's own attribute "user.overlay.X" as "user.overlay.overlay.X". */
+static bool belongs_to_overlayfs(const char *name)
+{
+    return starts_with(name, "user.overlay.") && !starts_with(name, "user.overlay.overlay.");
+}
+
+/* One that the store's filesystem or this namespace cannot hold is left out. A layer that keeps its
+ * marks comes from that same filesystem, so there a lack of space is a full disk. */
+static int copy_attributes(const struct copy *copy, int from, int to)
 {
     static char names[XATTR_LIST_MAX];
     static char value[XATTR_SIZE_MAX];
     ssize_t total = flistxattr(from, names, sizeof(names));
     for (const char *name = names; name < names + MAX(total, 0); name += strlen(name) + 1) {
+        if (belongs_to_overlayfs(name))
+            continue;
         ssize_t size = fgetxattr(from, name, value, sizeof(value));
-        if (size >= 0 && !starts_with(name, "user.overlay."))
-            fsetxattr(to, name, value, (size_t)size, 0);
+        if ((size < 0 || fsetxattr(to, name, value, (size_t)size, 0) < 0) &&
+            (errno == EIO || errno == EDQUOT || (errno == ENOSPC && copy->keeps_marks)))
+            return -1;
     }
+    return 0;
 }
 
 /* An owner that has no id here becomes root, who must not inherit a setuid bit. */
@@ -105,10 +116,10 @@ static int copy_file(struct copy *copy, const struct node *node)
     if (source.st_nlink > 1 && linkat(copy->work, identity, folder, node->name, 0) == 0)
         return 0;
     AUTO_CLOSE int to = openat(folder, node->name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    /* Attributes come after the owner, whose change clears capabilities. */
     if (to < 0 || copy_content(from, to, source.st_size) < 0 ||
-        copy_status(copy, node->name, &source) < 0)
+        copy_status(copy, node->name, &source) < 0 || copy_attributes(copy, from, to) < 0)
         return -1;
-    copy_attributes(from, to); /* after the owner, whose change clears capabilities */
     return source.st_nlink > 1 ? linkat(folder, node->name, copy->work, identity, 0) : 0;
 }
 
@@ -156,9 +167,9 @@ static int leave_folder(struct copy *copy)
     for (size_t i = 1; i < copy->stack.count; i++) {
         if (copy->stack.layers[i].depth == copy->stack.depth) {
             int from = trail_folder(&copy->stack.layers[i]);
-            copy_attributes(from, destination(copy));
-            if (copy->keeps_marks && folder_is_opaque(from) &&
-                fsetxattr(destination(copy), OPAQUE_ATTRIBUTE, "y", 1, 0) < 0)
+            if (copy_attributes(copy, from, destination(copy)) < 0 ||
+                (copy->keeps_marks && folder_is_opaque(from) &&
+                 fsetxattr(destination(copy), OPAQUE_ATTRIBUTE, "y", 1, 0) < 0))
                 return -1;
             break;
         }

@@ -14,11 +14,9 @@
 
 static bool has_layers(const struct store *store, const struct strings *layers)
 {
-    for (size_t i = 0; i < layers->count; i++) {
-        AUTO_FREE char *path = layer_path(store, layers->items[i]);
-        if (access(path, F_OK) < 0)
+    for (size_t i = 0; i < layers->count; i++)
+        if (!layer_exists(store, layers->items[i]))
             return false;
-    }
     return true;
 }
 

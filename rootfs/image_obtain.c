@@ -69,12 +69,6 @@ static int find_and_hold(const struct store *store, const char *name, struct ima
     return hold < 0 || image_find(store, name, image, error) < 0 ? -1 : take_fd(&hold);
 }
 
-static bool was_made_here(const struct store *store, const char *name)
-{
-    AUTO_JSON cJSON *record = image_read_record(store, name, &(struct error){0});
-    return record && !json_get(record, RECORD_PULLED);
-}
-
 int image_obtain(const struct store *store, const char *name, enum pull_policy policy,
                  int (*before_fetching)(struct error *error), struct image *image,
                  struct error *error)
@@ -84,7 +78,7 @@ int image_obtain(const struct store *store, const char *name, enum pull_policy p
     bool can_pull = !is_default && strcmp(name, IMAGE_HOST) != 0 &&
                     reference_parse(name, &reference, error) == 0;
     /* A registry's image of that name is another one, and this one could not be got back. */
-    if (policy == PULL_ALWAYS && can_pull && was_made_here(store, name)) {
+    if (policy == PULL_ALWAYS && can_pull && image_was_made_here(store, name)) {
         notice("using the local '%s', which was not pulled; `hutch image pull` would replace it",
                name);
         policy = PULL_MISSING;

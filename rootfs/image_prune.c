@@ -61,9 +61,14 @@ static int empty_cache(const struct store *store, struct error *error)
     for (size_t i = 0; i < names.count; i++) {
         AUTO_FREE char *path = xasprintf(STORE_CACHE "/%s", names.items[i]);
         AUTO_CLOSE int entry = openat(store->fd, path, O_RDONLY | O_CLOEXEC);
-        if (entry >= 0 && flock(entry, LOCK_EX | LOCK_NB) == 0 &&
-            work_abandon(store, store->fd, path) < 0 && errno != ENOENT)
+        if (entry < 0 || flock(entry, LOCK_EX | LOCK_NB) < 0 ||
+            work_abandon(store, store->fd, path) == 0 || errno == ENOENT)
+            continue;
+        /* overlayfs cannot move a cache mount that came with a container's image. */
+        if (errno != EXDEV)
             return fail_errno(error, "cannot remove %s/%s", store->path, path);
+        if (store_remove_tree(store, store->fd, path, error) < 0)
+            return -1;
     }
     return 0;
 }
@@ -109,7 +114,7 @@ int images_prune(const struct store *store, uint64_t max_bytes, struct pruning *
         return -1;
     for (size_t i = 0; i < candidates.count && pruning->after > max_bytes; i++) {
         const char *name = strchr(candidates.items[i], ' ') + 1;
-        if (image_remove(store, name, error) == 0)
+        if (image_remove_pulled(store, name, error) == 0)
             strings_add(&pruning->removed, name);
         else if (strcmp(error->kind, "busy") != 0 && strcmp(error->kind, "not_found") != 0)
             return -1;

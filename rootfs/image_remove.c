@@ -8,6 +8,8 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#define REMOVAL_MARK ".removing" /* after a layer's name */
+
 /* Adds the "layers" of a record. One that has gone lists none, nor does a cache mount. */
 static int read_layers(const struct store *store, const char *path, struct strings *layers,
                        struct error *error)
@@ -113,7 +115,34 @@ static int find_unused_layers(const struct store *store, struct strings *unused,
     return 0;
 }
 
-static int abandon_unused_layers(const struct store *store, struct error *error)
+/* overlayfs cannot move a folder that came with a container's image. While such a layer is removed
+ * in its place, a mark beside it keeps what is left from passing for the whole. */
+static int remove_in_place(const struct store *store, int layers, const char *layer,
+                           struct error *error)
+{
+    AUTO_FREE char *mark = xasprintf("%s" REMOVAL_MARK, layer);
+    if ((create_file(layers, mark, 0600, "") < 0 && errno != EEXIST) || fsync(layers) < 0)
+        return fail_errno(error, "cannot make %s/" STORE_LAYERS "/%s", store->path, mark);
+    if (store_remove_tree(store, layers, layer, error) < 0)
+        return -1;
+    if (fsync(layers) < 0 || unlinkat(layers, mark, 0) < 0)
+        return fail_errno(error, "cannot remove %s/" STORE_LAYERS "/%s", store->path, mark);
+    return 0;
+}
+
+/* No record lists a mark, so one that was left behind comes here too. */
+static int discard(const struct store *store, int layers, const char *name, struct error *error)
+{
+    const char *mark = strstr(name, REMOVAL_MARK);
+    AUTO_FREE char *layer = xstrndup(name, mark ? (size_t)(mark - name) : strlen(name));
+    if (!mark && (work_abandon(store, layers, layer) == 0 || errno == ENOENT))
+        return 0;
+    if (!mark && errno != EXDEV)
+        return fail_errno(error, "cannot remove %s/" STORE_LAYERS "/%s", store->path, layer);
+    return remove_in_place(store, layers, layer, error);
+}
+
+static int discard_unused_layers(const struct store *store, struct error *error)
 {
     /* Most often there are none, and finding that out needs no lock. */
     AUTO_STRINGS struct strings unused = {0};
@@ -124,24 +153,33 @@ static int abandon_unused_layers(const struct store *store, struct error *error)
     AUTO_CLOSE int lock = store_lock(store, STORE_IMAGES, LOCK_EX, error);
     if (lock < 0 || find_unused_layers(store, &unused, error) < 0)
         return -1;
-    for (size_t i = 0; i < unused.count; i++) {
-        AUTO_FREE char *path = xasprintf(STORE_LAYERS "/%s", unused.items[i]);
-        if (work_abandon(store, store->fd, path) == 0)
-            continue;
-        /* overlayfs cannot move a folder that came with a container's image. */
-        if (errno != EXDEV)
-            return fail_errno(error, "cannot remove %s/%s", store->path, path);
-        if (store_remove_tree(store, store->fd, path, error) < 0)
-            return -1;
-    }
-    return 0;
+    AUTO_CLOSE int layers = openat(store->fd, STORE_LAYERS, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (layers < 0)
+        return fail_errno(error, "cannot open %s/" STORE_LAYERS, store->path);
+    int result = 0;
+    for (size_t i = 0; i < unused.count; i++)
+        if (discard(store, layers, unused.items[i], error) < 0)
+            result = -1;
+    return result;
 }
 
 int images_collect_layers(const struct store *store, struct error *error)
 {
     /* In two steps, so that sandboxes can start during the slow one. */
-    int result = abandon_unused_layers(store, error);
+    int result = discard_unused_layers(store, error);
     return work_clear_abandoned(store, error) < 0 ? -1 : result;
+}
+
+int layer_clear_remains(const struct store *store, const char *layer, struct error *error)
+{
+    AUTO_FREE char *mark = xasprintf(STORE_LAYERS "/%s" REMOVAL_MARK, layer);
+    if (faccessat(store->fd, mark, F_OK, 0) < 0 && errno == ENOENT)
+        return 0;
+    if (images_collect_layers(store, error) == 0 ||
+        (faccessat(store->fd, mark, F_OK, 0) < 0 && errno == ENOENT))
+        return 0;
+    error_prepend(error, "one of its layers lies half removed in the store: ");
+    return -1;
 }
 
 static int check_no_sandbox_uses(const struct store *store, const char *name, const char *top_layer,
@@ -186,13 +224,22 @@ static bool has_record(const struct store *store, const char *name)
     return faccessat(store->fd, path, F_OK, 0) == 0;
 }
 
-int image_remove(const struct store *store, const char *name, struct error *error)
+bool image_was_made_here(const struct store *store, const char *name)
+{
+    AUTO_JSON cJSON *record = image_read_record(store, name, &(struct error){0});
+    return record && !json_get(record, RECORD_PULLED);
+}
+
+static int remove_image(const struct store *store, const char *name, bool only_if_pulled,
+                        struct error *error)
 {
     if (image_check_name(name, error) < 0)
         return -1;
     AUTO_CLOSE int images = store_lock(store, STORE_IMAGES, LOCK_EX, error);
     if (images < 0)
         return -1;
+    if (only_if_pulled && image_was_made_here(store, name))
+        return fail_as(error, "not_found", "the image '%s' was replaced meanwhile", name);
     /* An image whose record is damaged can be removed too. */
     AUTO_IMAGE struct image image = {0};
     if (image_find(store, name, &image, error) < 0 && error->code == ENOENT)
@@ -210,6 +257,16 @@ int image_remove(const struct store *store, const char *name, struct error *erro
         return fail_errno(error, "cannot remove the image '%s'", name);
     close_fd(&images);
     return images_collect_layers(store, error);
+}
+
+int image_remove(const struct store *store, const char *name, struct error *error)
+{
+    return remove_image(store, name, false, error);
+}
+
+int image_remove_pulled(const struct store *store, const char *name, struct error *error)
+{
+    return remove_image(store, name, true, error);
 }
 
 int work_finish(const struct store *store, struct work *work, int result)

@@ -3,8 +3,8 @@
  * Whoever adds a use of a layer holds a shared lock on STORE_IMAGES; whoever decides that a layer
  * has no use holds it exclusively. */
 #include "rootfs/images.h"
-#include "base/tree.h"
 
+#include "base/tree.h"
 #include "rootfs/nested.h"
 
 #include <errno.h>
@@ -53,6 +53,12 @@ char *layer_path(const struct store *store, const char *layer)
     AUTO_FREE char *path = xasprintf(STORE_LAYERS "/%s", layer);
     bool is_outer = faccessat(store->fd, path, F_OK, 0) < 0 && hutch_is_nested();
     return xasprintf("%s/%s", is_outer ? NESTED_PREFIX : store->path, path);
+}
+
+bool layer_exists(const struct store *store, const char *layer)
+{
+    AUTO_FREE char *path = layer_path(store, layer);
+    return access(path, F_OK) == 0;
 }
 
 int images_hold(const struct store *store, struct error *error)
@@ -191,6 +197,10 @@ void image_free(struct image *image)
 static int put_record(const struct store *store, const struct work *work, const char *name,
                       const cJSON *record, bool durable, struct error *error)
 {
+    /* The names of its layers must be on the disk before the record is. */
+    AUTO_CLOSE int layers = openat(store->fd, STORE_LAYERS, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (layers < 0 || (durable && fsync(layers) < 0))
+        return fail_errno(error, "cannot write the image to the disk");
     /* Written in the work folder, so that a crash leaves nothing that a sweep would miss. */
     if (json_write_file(work->fd, WORK_RECORD, record, durable, error) < 0)
         return -1;

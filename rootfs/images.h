@@ -17,6 +17,11 @@
 /* In a work folder: the list of the layers that it holds, and a record on its way out. */
 #define WORK_HELD "held.json"
 #define WORK_RECORD "record.json"
+#ifdef __aarch64__
+#define ARCHITECTURE "arm64"
+#else
+#define ARCHITECTURE "amd64"
+#endif
 #define AUTO_IMAGE __attribute__((cleanup(image_free)))
 
 /* ---- reference.c: names of images, as Docker reads them ---- */
@@ -47,6 +52,8 @@ char *image_stored_name(const char *name);
  *   objects           Labels (of strings), ExposedPorts and Volumes (of objects), Healthcheck
  * A member of another type is an error. */
 cJSON *image_config_check(const cJSON *config, struct error *error);
+/* Takes `value`, and puts it in place of any member of that key. NULL only removes. */
+void set_member(cJSON *object, const char *key, cJSON *value);
 /* Sets "layers", "config" and "size" in a record, as image_from_record reads them. */
 void image_to_record(const struct image *image, cJSON *record);
 
@@ -70,6 +77,11 @@ int layer_place(const struct store *store, const struct work *work, const char *
 /* Replaces the image's layers with one copy of what they show, held like one from layer_add. */
 int image_squash(const struct store *store, const struct work *work, struct image *image,
                  struct error *error);
+/* Gives `tree`, a folder in `dir`, an owner and a mode with which the caller can move it. */
+int layer_reset_top(const struct store *store, int dir, const char *tree, struct error *error);
+
+/* ---- measure.c ---- */
+
 /* The size of the files in `tree`, a folder in `dir`. Walks it, as root of the store's id map. */
 int tree_measure(const struct store *store, int dir, const char *tree, uint64_t *bytes,
                  struct error *error);
@@ -78,6 +90,8 @@ int tree_measure(const struct store *store, int dir, const char *tree, uint64_t 
 
 int store_list(const struct store *store, const char *path, struct strings *names,
                struct error *error);
+/* In the store, or among those that an outer hutch provides. */
+bool layer_exists(const struct store *store, const char *layer);
 /* Like image_from_record, but the image may have no layers. */
 int image_parse(const cJSON *record, struct image *image, struct error *error);
 /* Records an image in place of any of that name; images_collect_layers then frees the old one.
@@ -101,6 +115,13 @@ char *image_closest_names(const struct store *store, const char *name);
 
 /* Adds the layers of every sandbox. */
 int sandboxes_list_layers(const struct store *store, struct strings *layers, struct error *error);
+/* Finishes a removal of the layer that was cut short. Call it with the layer held, and before
+ * taking a folder of its name for the layer. May wait for an images_hold. */
+int layer_clear_remains(const struct store *store, const char *layer, struct error *error);
+/* Whether there is such an image, which no pull would bring back. */
+bool image_was_made_here(const struct store *store, const char *name);
+/* Like image_remove, but one that was made here is "not_found". */
+int image_remove_pulled(const struct store *store, const char *name, struct error *error);
 /* Ends the work, and frees the layers of an image that it replaced or failed to make. Returns
  * `result`. */
 int work_finish(const struct store *store, struct work *work, int result);

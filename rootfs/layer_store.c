@@ -5,10 +5,8 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <ftw.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 static int add_to_held(const struct work *work, const struct strings *layers, struct error *error)
@@ -38,30 +36,25 @@ int layers_hold(const struct store *store, const struct work *work, const struct
     return hold < 0 ? -1 : add_to_held(work, layers, error);
 }
 
-struct tree {
-    int dir;
-    const char *path;
-};
-
-static int reset_top(void *argument, struct error *error)
+static int reset_top(void *layer, struct error *error)
 {
-    const struct tree *tree = argument;
-    if (fchownat(tree->dir, tree->path, 0, 0, AT_SYMLINK_NOFOLLOW) < 0 ||
-        fchmodat(tree->dir, tree->path, 0755, 0) < 0)
+    if (fchdir(*(int *)layer) < 0 || chown(".", 0, 0) < 0 || chmod(".", 0755) < 0)
         return fail_errno(error, "cannot reset the owner and mode of a layer's root");
     return 0;
 }
 
 /* Moving a folder writes to it, and a sandbox may have changed the mode or owner of its root. No
  * overlay shows those of a lower layer. */
-static int make_movable(const struct store *store, struct tree *tree, struct error *error)
+int layer_reset_top(const struct store *store, int dir, const char *tree, struct error *error)
 {
     struct stat top;
-    if (fstatat(tree->dir, tree->path, &top, AT_SYMLINK_NOFOLLOW) < 0 || !S_ISDIR(top.st_mode))
-        return fail(error, "the new layer %s is no folder", tree->path);
-    if (geteuid() == 0 || (top.st_uid == geteuid() && (top.st_mode & S_IRWXU) == S_IRWXU))
+    AUTO_CLOSE int layer = openat(dir, tree, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (layer < 0 || fstat(layer, &top) < 0)
+        return fail_errno(error, "cannot open the new layer %s", tree);
+    if (store->ids.mode == IDS_SHIFTED || /* the host's root can move anything */
+        (top.st_uid == store->ids.root_uid && top.st_mode == (S_IFDIR | 0755)))
         return 0;
-    return id_map_run(&store->ids, reset_top, tree, error);
+    return id_map_run(&store->ids, reset_top, &layer, error);
 }
 
 int layer_place(const struct store *store, const struct work *work, const char *tree,
@@ -70,7 +63,8 @@ int layer_place(const struct store *store, const struct work *work, const char *
     AUTO_STRINGS struct strings names = {0};
     strings_add(&names, layer);
     if (layers_hold(store, work, &names, error) < 0 ||
-        make_movable(store, &(struct tree){work->fd, tree}, error) < 0)
+        layer_clear_remains(store, layer, error) < 0 ||
+        layer_reset_top(store, work->fd, tree, error) < 0)
         return -1;
     AUTO_FREE char *path = xasprintf(STORE_LAYERS "/%s", layer);
     if (faccessat(store->fd, path, F_OK, 0) == 0 ||
@@ -96,40 +90,6 @@ int layer_add(const struct store *store, const struct work *work, const char *tr
         return -1;
     image->size += bytes;
     return image->layers.count > IMAGE_MAX_LAYERS ? image_squash(store, work, image, error) : 0;
-}
-
-/* ---- Measuring ---- */
-
-static uint64_t *measured; /* shared with the child; nftw passes nothing to its callback */
-
-static int measure_file(const char *path, const struct stat *status, int type, struct FTW *place)
-{
-    (void)path;
-    (void)place;
-    if (type == FTW_F)
-        *measured += (uint64_t)status->st_size / status->st_nlink;
-    return 0;
-}
-
-static int measure(void *argument, struct error *error)
-{
-    const struct tree *job = argument;
-    if (fchdir(job->dir) < 0 || nftw(job->path, measure_file, 32, FTW_PHYS | FTW_MOUNT) < 0)
-        return fail_errno(error, "cannot measure %s", job->path);
-    return 0;
-}
-
-int tree_measure(const struct store *store, int dir, const char *tree, uint64_t *bytes,
-                 struct error *error)
-{
-    measured =
-        mmap(NULL, sizeof(*measured), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    if (measured == MAP_FAILED)
-        return fail_errno(error, "cannot map memory");
-    int result = id_map_run(&store->ids, measure, &(struct tree){dir, tree}, error);
-    *bytes = *measured;
-    munmap(measured, sizeof(*measured));
-    return result;
 }
 
 /* ---- Squashing ---- */

@@ -32,15 +32,17 @@ static int copy_as_root(void *argument, struct error *error)
     return job->sources[0] < 0 ? 0 : layers_copy(job, error);
 }
 
-static int copy_layer(const struct capture *capture, int from, const char *name, const char *copy,
+/* A `source` of -1 gives an empty copy. */
+static int copy_layer(const struct capture *capture, int source, const char *copy,
                       struct error *error)
 {
-    AUTO_CLOSE int source = openat(from, name, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    /* A stopped sandbox that was restored has none yet. */
-    if (source < 0 && errno != ENOENT)
-        return fail_errno(error, "cannot open the layer %s", name);
     struct layers_copy job = {&source, 1, capture->copies, copy, capture->copies, true};
     return id_map_run(&capture->store->ids, copy_as_root, &job, error);
+}
+
+static int open_layer(int dir, const char *name)
+{
+    return openat(dir, name, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 }
 
 /* The top folder of an overlay shows the mode of its upper layer. */
@@ -54,10 +56,18 @@ static int copy_top(const struct capture *capture, const char *name, int to, con
     return fchmodat(to, copy, top.st_mode & ALLPERMS, 0);
 }
 
-static bool is_flat(const struct record *record, const char *layer)
+static bool work_folder_has(const struct record *record, const char *layer, const char *name)
 {
-    AUTO_FREE char *mark = xasprintf(WORK_FOLDER "/" FLAT_MARK, layer);
-    return faccessat(record->folder, mark, F_OK, 0) == 0;
+    AUTO_FREE char *path = xasprintf(WORK_FOLDER "/%s", layer, name);
+    return faccessat(record->folder, path, F_OK, 0) == 0;
+}
+
+/* A flat copy that was cut short holds none of the sandbox's changes, and may end in half a file.
+ * It has neither the mark of a whole one, nor the folder that overlayfs makes. */
+static bool is_cut_short(const struct record *record, const char *layer)
+{
+    return unfit_for_overlays(record->folder) && work_folder_has(record, layer, ".") &&
+           !work_folder_has(record, layer, FLAT_MARK) && !work_folder_has(record, layer, "work");
 }
 
 /* ---- Taking ---- */
@@ -69,10 +79,15 @@ static int copy_all(struct capture *capture, bool all, struct error *error)
         mounts_writable_layers(&capture->spec.mounts, &capture->layers);
     else
         strings_add(&capture->layers, SANDBOX_UPPER);
-    for (size_t i = 0; i < capture->layers.count; i++)
-        if (copy_layer(capture, record->folder, capture->layers.items[i], capture->layers.items[i],
-                       error) < 0)
+    for (size_t i = 0; i < capture->layers.count; i++) {
+        const char *name = capture->layers.items[i];
+        AUTO_CLOSE int source = open_layer(record->folder, name);
+        /* A stopped sandbox that was restored has none yet. */
+        if (source < 0 && errno != ENOENT)
+            return fail_errno(error, "cannot open the layer %s", name);
+        if (copy_layer(capture, is_cut_short(record, name) ? -1 : source, name, error) < 0)
             return -1;
+    }
     return 0;
 }
 
@@ -110,7 +125,7 @@ static int copy_while_still(struct capture *capture, bool all, struct error *err
 static int add_root_to_image(struct capture *capture, struct error *error)
 {
     struct image *image = &capture->image;
-    if (is_flat(capture->record, SANDBOX_UPPER)) {
+    if (work_folder_has(capture->record, SANDBOX_UPPER, FLAT_MARK)) {
         strings_free(&image->layers);
         image->size = 0;
     }
@@ -167,7 +182,10 @@ int capture_hand_on(const struct capture *capture, const struct record *child, b
     for (size_t i = 0; i < capture->layers.count; i++) {
         const char *name = capture->layers.items[i];
         const char *copy = is_last ? name : "next";
-        if (!is_last && copy_layer(capture, capture->copies, name, copy, error) < 0)
+        AUTO_CLOSE int source = open_layer(capture->copies, name);
+        if (source < 0)
+            return fail_errno(error, "cannot open the layer %s", name);
+        if (!is_last && copy_layer(capture, source, copy, error) < 0)
             return -1;
         if (renameat(capture->copies, copy, child->folder, name) < 0 ||
             copy_top(capture, name, child->folder, name) < 0 ||
@@ -195,7 +213,7 @@ void capture_close(struct capture *capture)
     if (!capture->store)
         return;
     close_fd(&capture->copies);
-    work_end(capture->store, &capture->work, &(struct error){0});
+    work_finish(capture->store, &capture->work, -1); /* -1 keeps it off a reply's stderr */
     spec_free(&capture->spec);
     image_free(&capture->image);
     strings_free(&capture->layers);

@@ -37,8 +37,7 @@ cJSON *sandbox_snapshot(const struct store *store, const struct record *record, 
     cJSON_AddStringToObject(facts, "source", source);
     if (capture.shells)
         cJSON_AddItemToObject(facts, "shells", cJSON_Duplicate(capture.shells, true));
-    if (image_save(store, &capture.work, name, &capture.image, facts, true, error) < 0 ||
-        images_collect_layers(store, error) < 0)
+    if (image_save(store, &capture.work, name, &capture.image, facts, true, error) < 0)
         return NULL;
 
     AUTO_STRINGS struct strings notes = {0};
@@ -51,15 +50,7 @@ cJSON *sandbox_snapshot(const struct store *store, const struct record *record, 
     return result;
 }
 
-static void replace_member(cJSON *object, const char *key, cJSON *value)
-{
-    cJSON_DeleteItemFromObjectCaseSensitive(object, key);
-    if (value)
-        cJSON_AddItemToObject(object, key, value);
-}
-
-/* One write changes the layers and dooms the old changes, so a crash leaves one state or the other.
- */
+/* One write changes the layers and dooms the old changes: a crash leaves one state or the other. */
 int record_restore(const struct store *store, struct record *record, const char *image,
                    cJSON **shells, struct error *error)
 {
@@ -76,9 +67,9 @@ int record_restore(const struct store *store, struct record *record, const char 
         return -1;
     AUTO_JSON cJSON *json = cJSON_Duplicate(record->json, true);
     image_to_record(&found, json);
-    replace_member(json, "image", cJSON_CreateString(name));
-    replace_member(json_get(json, "options"), "image", cJSON_CreateString(name));
-    replace_member(json, RECORD_RESTORING, cJSON_CreateTrue());
+    set_member(json, "image", cJSON_CreateString(name));
+    set_member(json_get(json, "options"), "image", cJSON_CreateString(name));
+    set_member(json, RECORD_RESTORING, cJSON_CreateTrue());
     /* Before anything is lost. */
     __attribute__((cleanup(spec_free))) struct spec spec = {0};
     if (spec_parse(json_get(json, "options"), &spec, error) < 0 ||
@@ -104,8 +95,10 @@ int record_finish_restore(const struct store *store, struct record *record, stru
     if (store_remove_tree(store, record->folder, SANDBOX_UPPER, error) < 0 ||
         store_remove_tree(store, record->folder, work, error) < 0)
         return -1;
-    replace_member(record->json, RECORD_RESTORING, NULL);
+    set_member(record->json, RECORD_RESTORING, NULL);
     if (json_write_file(record->folder, SANDBOX_RECORD, record->json, true, error) < 0)
         return -1;
-    return images_collect_layers(store, error);
+    /* What stays of the old image is no reason to keep the sandbox from starting. */
+    images_collect_layers(store, &(struct error){0});
+    return 0;
 }

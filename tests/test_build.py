@@ -1,6 +1,9 @@
 """hutch image build: instructions, the cache, and errors. See also build_judge.py."""
 
+import gzip
+import itertools
 import os
+import signal
 import subprocess
 import tarfile
 import zlib
@@ -10,6 +13,7 @@ from build_kit import Builder, link, tarball
 from container_kit import container  # noqa: F401
 from harness import wait_until
 from image_kit import tree_in_sandbox
+from test_images import layer_of
 
 pytest_plugins = ["build_kit"]
 
@@ -201,6 +205,38 @@ COPY a.tgz /out/
 
     each_build.write({"cut.tar": tarball(entries)[:2000]})
     assert "line 2: ADD: cut.tar: " in each_build.error("FROM base\nADD cut.tar /\n")
+
+
+def test_add_refuses_a_tarball_that_is_damaged_or_ends_between_entries(build):
+    plain = tarball([("one", b"1" * 512, {}), ("two", b"2" * 512, {})])
+    flipped = gzip.compress(plain, 0).replace(b"2222", b"2223", 1)
+    for damaged in [flipped, plain[:1024]]:
+        build.write({"a.tar": damaged})
+        assert "damaged or cut short" in build.error("FROM base\nADD a.tar /out/\n")
+
+
+def test_add_fills_the_holes_of_a_sparse_entry(build):
+    content = bytes(200_000) + b"middle" + bytes(200_000)
+    source = build.hutch.folder()
+    with (source / "holes").open("wb") as file:
+        file.seek(200_000)
+        file.write(b"middle")
+        file.truncate(len(content))
+    subprocess.run(["tar", "-C", source, "-Scf", build.context / "a.tar", "holes"], check=True)
+    build("FROM scratch\nADD a.tar /\n")
+    assert (layer_of(build.hutch, "made") / "holes").read_bytes() == content
+
+
+def test_a_hard_link_keeps_its_content_when_a_later_source_replaces_its_twin(build):
+    build.write({"one/a": "linked\n", "two/a": "other\n"})
+    os.link(build.context / "one/a", build.context / "two/b")
+    build("FROM base\nCOPY one two /out/\n")
+    assert build.sh("cat /out/a /out/b") == "other\nlinked\n"
+
+
+def test_the_longest_chain_of_stages_named_by_variables_ends_in_an_error(build):
+    stages = "".join(f"FROM scratch\nARG A={n}\nCOPY --from=$A / /\n" for n in range(999))
+    assert "line 2: USER" in build.error(f"FROM scratch\nUSER a b\n{stages}", "-q")
 
 
 def test_a_tarball_cannot_ask_for_gigabytes_of_memory(build):
@@ -534,6 +570,33 @@ def test_the_dockerfile_and_dockerignore_cannot_be_links_that_lead_out(build):
     build(None)
     (build.context / ".dockerignore").symlink_to(secret)
     assert "a link leads out" in build.error(None)
+
+
+def test_a_bound_file_that_becomes_a_link_at_any_moment_leads_nowhere(build):
+    decoy = build.hutch.folder({"secret": "DECOY\n"})
+    arguments = build.arguments("FROM base\nRUN --mount=source=bound,target=/m cat /m/secret\n")
+    bound = build.context / "bound"
+
+    def swapped_after(look):
+        """What the build prints; None if it looks at the file less often."""
+        bound.unlink(missing_ok=True)
+        bound.write_text("plain")
+        log = build.hutch.folder({"log": ""}) / "log"
+        stop = f"inject=newfstatat:signal=STOP:when={look}"
+        command = ["strace", "-o", log, "-P", "bound", "-e", stop, build.hutch.program, *arguments]
+        options = {"stderr": subprocess.PIPE, "text": True, "start_new_session": True}
+        with build.hutch.spawn(command, {"ASAN_OPTIONS": "detect_leaks=0"}, **options) as tracer:
+            wait_until(lambda: "stopped by" in log.read_text() or tracer.poll() is not None, 60)
+            if tracer.returncode is not None:
+                return None
+            bound.unlink()
+            bound.symlink_to(decoy)
+            os.killpg(tracer.pid, signal.SIGCONT)
+            return tracer.stderr.read()
+
+    printed = "".join(itertools.takewhile(bool, map(swapped_after, itertools.count(1))))
+    assert "changed meanwhile" in printed
+    assert "DECOY" not in printed
 
 
 def test_a_context_that_holds_the_store_is_copied_without_it(build):

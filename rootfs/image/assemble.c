@@ -94,13 +94,14 @@ static int find_missing(struct assembly *assembly, const struct strings *names, 
     uint64_t download = 0;
     for (size_t i = 0; i < names->count; i++) {
         const struct planned_layer *layer = &assembly->plan->layers[i];
-        AUTO_FREE char *own = xasprintf("%s/" STORE_LAYERS "/%s", store->path, names->items[i]);
-        AUTO_FREE char *path = layer_path(store, names->items[i]);
-        if (access(path, F_OK) < 0 && take_turn(turns, &layer->chain, "the same layers", error) < 0)
+        const char *name = names->items[i];
+        if (layer_clear_remains(store, name, error) < 0 ||
+            (!layer_exists(store, name) &&
+             take_turn(turns, &layer->chain, "the same layers", error) < 0))
             return -1;
-        if (access(own, F_OK) == 0 || access(path, F_OK) == 0) {
+        if (layer_exists(store, name)) {
             assembly->steps[i].stage = STORED;
-            strings_take(&assembly->paths, layer_path(store, names->items[i]));
+            strings_take(&assembly->paths, layer_path(store, name));
             continue;
         }
         strings_take(&assembly->paths, xasprintf("%s/" STORE_WORK "/%s/%s", store->path,

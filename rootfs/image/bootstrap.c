@@ -4,7 +4,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <ftw.h>
 #include <linux/openat2.h>
 #include <stdio.h>
 #include <string.h>
@@ -123,17 +122,6 @@ static int write_image_files(int scratch, const struct apt_setup *setup, struct 
     return *network.text ? write_image_file(root, &network, error) : 0;
 }
 
-static uint64_t measured_bytes; /* nftw passes nothing to its callback */
-
-static int measure_file(const char *path, const struct stat *status, int type, struct FTW *place)
-{
-    (void)path;
-    (void)place;
-    if (type == FTW_F)
-        measured_bytes += (uint64_t)status->st_size / status->st_nlink;
-    return 0;
-}
-
 /* As /tmp, the work folder gets every temporary file, and has a path that any user can pass and
  * that needs no quoting. */
 static int furnish_scratch(const struct job *job, int scratch, struct error *error)
@@ -208,12 +196,7 @@ static int fill_with_debian(const void *argument, int scratch, struct layer_fact
            facts->source, sources.mirror ? sources.mirror : "its default mirror");
     int result = run_mmdebstrap(job, &sources, error);
     strings_free(&sources.lines);
-    if (result < 0 || write_image_files(scratch, job->setup, error) < 0)
-        return -1;
-    if (nftw(LAYER_TREE, measure_file, 32, FTW_PHYS | FTW_MOUNT) < 0)
-        return fail_errno(error, "cannot measure the image");
-    facts->size = measured_bytes;
-    return 0;
+    return result < 0 ? -1 : write_image_files(scratch, job->setup, error);
 }
 
 static bool is_word(const char *text, const char *allowed)

@@ -3,6 +3,7 @@
 #include "rootfs/image/unpack.h"
 
 #include <archive_entry.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <linux/openat2.h>
 #include <string.h>
@@ -56,12 +57,20 @@ struct archive_entry *entry_from_node(const struct node *node, int *fd)
 {
     struct stat status;
     char target[PATH_MAX];
-    if (fstatat(node->folder, node->name, &status, AT_SYMLINK_NOFOLLOW) < 0 ||
+    if (fstatat(node->folder, node->name, &status, AT_SYMLINK_NOFOLLOW) < 0)
+        return NULL;
+    /* A build's context can change while it is read, and the caller has judged the node's type. */
+    errno = ESTALE;
+    if ((status.st_mode & S_IFMT) != (node->mode & S_IFMT) ||
         (S_ISLNK(status.st_mode) && node_link(node, target) < 0))
         return NULL;
-    bool has_content = S_ISREG(status.st_mode) || S_ISDIR(status.st_mode);
-    if (has_content &&
-        (*fd = open_resolved(node->folder, node->name, O_RDONLY, 0, RESOLVE_NO_SYMLINKS)) < 0)
+    if (S_ISREG(status.st_mode))
+        *fd = node_open(node, &status);
+    else if (S_ISDIR(status.st_mode))
+        *fd =
+            open_resolved(node->folder, node->name, O_RDONLY | O_DIRECTORY, 0, RESOLVE_NO_SYMLINKS);
+    bool has_content = S_ISREG(node->mode) || S_ISDIR(node->mode);
+    if (has_content && *fd < 0)
         return NULL;
     struct archive_entry *entry = archive_entry_new();
     if (!entry)

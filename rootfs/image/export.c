@@ -181,7 +181,7 @@ static int write_archive(struct export *export, const char *name, struct error *
 {
     AUTO_IMAGE struct image image = {0};
     AUTO_JSON cJSON *record = image_take(export->store, export->work, name, &image, error);
-    if (!record || !(export->tar = tar_begin(STDOUT_FILENO, error)))
+    if (!record || !(export->tar = tar_begin(STDOUT_FILENO, true, error)))
         return -1;
     /* First, so that what a failure leaves cannot pass for a root tarball. */
     int result = add_file(export->tar, "oci-layout",

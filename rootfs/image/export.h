@@ -1,11 +1,11 @@
-/* What export.c needs of export_layer.c. */
+/* export_layer.c: writing tarballs, for an export and for hutch-build. */
 #pragma once
 
 #include "base/base.h"
 
 #include <archive.h>
 
-struct archive *tar_begin(int output, struct error *error);
+struct archive *tar_begin(int output, bool is_buffered, struct error *error);
 /* Frees it. Returns `result`, or -1 if the end cannot be written. */
 int tar_end(struct archive *tar, int result, struct error *error);
 /* Begins a plain file. */

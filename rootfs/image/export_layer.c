@@ -20,13 +20,13 @@ int fail_writing(struct archive *tar, struct error *error)
                      : fail(error, "writing failed: %s", archive_error_string(tar));
 }
 
-struct archive *tar_begin(int output, struct error *error)
+struct archive *tar_begin(int output, bool is_buffered, struct error *error)
 {
     struct archive *tar = archive_write_new();
     /* Names keep their bytes, whatever the encoding. */
     if (tar && archive_write_set_format_pax_restricted(tar) == ARCHIVE_OK &&
         archive_write_set_options(tar, "hdrcharset=BINARY,xattrheader=SCHILY") == ARCHIVE_OK &&
-        archive_write_set_bytes_per_block(tar, (int)(128 * KIB)) == ARCHIVE_OK &&
+        archive_write_set_bytes_per_block(tar, is_buffered ? (int)(128 * KIB) : 0) == ARCHIVE_OK &&
         archive_write_set_bytes_in_last_block(tar, 1) == ARCHIVE_OK &&
         archive_write_open_fd(tar, output) == ARCHIVE_OK)
         return tar;
@@ -127,7 +127,7 @@ static int pack_folder(struct packing *packing, int folder, const char *prefix, 
 
 int pack_layer(int layer, int output, struct error *error)
 {
-    struct packing packing = {.tar = tar_begin(output, error), .output = output};
+    struct packing packing = {.tar = tar_begin(output, true, error), .output = output};
     if (!packing.tar)
         return -1;
     packing.links = archive_entry_linkresolver_new();

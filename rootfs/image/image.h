@@ -9,7 +9,6 @@
 #define LAYER_TREE "root"
 
 struct layer_facts {
-    uint64_t size;    /* of its files' content */
     char source[256]; /* for people: where it came from */
 };
 

@@ -53,15 +53,19 @@ static int fill_and_publish(struct filling *filling, const char *name, struct er
     const struct store *store = filling->store;
     if (fchown(filling->work->fd, store->ids.root_uid, store->ids.root_gid) < 0)
         return fail_errno(error, "cannot hand over a work folder in %s", store->path);
-    if (id_map_run(&store->ids, fill_in_child, filling, error) < 0)
+    uint64_t size = 0;
+    if (id_map_run(&store->ids, fill_in_child, filling, error) < 0 ||
+        tree_measure(store, filling->work->fd, SCRATCH "/" LAYER_TREE, &size, error) < 0)
         return -1;
 
     AUTO_JSON cJSON *record = cJSON_CreateObject();
-    cJSON_AddNumberToObject(record, "created", (double)(int64_t)epoch_seconds());
-    cJSON_AddNumberToObject(record, "size", (double)filling->facts->size);
+    cJSON_AddNumberToObject(record, "size", (double)size);
     filling->facts->source[sizeof(filling->facts->source) - 1] = '\0';
     json_add_text(record, "source", filling->facts->source);
-    return image_publish(store, name, filling->work, SCRATCH "/" LAYER_TREE, record, error);
+    if (image_publish(store, name, filling->work, SCRATCH "/" LAYER_TREE, record, error) < 0)
+        return -1;
+    notice("made the image '%s' (%s)", name, format_size(size).text);
+    return 0;
 }
 
 int make_image(struct store *store, const char *name, const struct recipe *recipe,
@@ -75,7 +79,5 @@ int make_image(struct store *store, const char *name, const struct recipe *recip
     struct filling filling = {recipe, store, &work, facts};
     int result = facts == MAP_FAILED ? fail_errno(error, "cannot map memory")
                                      : fill_and_publish(&filling, name, error);
-    if (result == 0)
-        notice("made the image '%s' (%s)", name, format_size(facts->size).text);
     return work_finish(store, &work, result);
 }

@@ -16,12 +16,6 @@
 #define NAME_ANNOTATION "org.opencontainers.image.ref.name"
 #define FULL_NAME_ANNOTATION "io.containerd.image.name"
 
-#ifdef __aarch64__
-#define ARCHITECTURE "arm64"
-#else
-#define ARCHITECTURE "amd64"
-#endif
-
 /* One of the two: a folder of files that nothing has checked, or a fetcher. */
 struct source {
     int folder;

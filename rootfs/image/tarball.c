@@ -1,8 +1,9 @@
-/* Reads a tarball that may be hostile, cut short or damaged. Runs in the unpacker.
+/* Reads a tarball that may be hostile, cut short or damaged. Runs in the unpacker, and in
+ * the child that reads one for ADD.
  *
- * The bytes pass three readers: input.c for gzip; libarchive
- * for the other compressions; and libarchive again for tar. Keeping the last two apart lets the
- * decompressed bytes be counted, and be read on to the checksum that follows tar's end. */
+ * The bytes pass three readers: input.c for gzip; libarchive for the other compressions; and
+ * libarchive again for tar. Keeping the last two apart lets the decompressed bytes be counted, and
+ * be read on to the checksum that follows tar's end. */
 #include "rootfs/image/unpack.h"
 
 #include <archive.h>

@@ -263,9 +263,7 @@ int place_enter(struct unpacking *unpacking, const char *path, struct place *pla
 
 int view_clear(const struct place *place, const char *name, struct error *error)
 {
-    /* This process owns every file, as the caller does in a store with a single id. */
-    static const struct store owner = {.fd = -1, .ids.mode = IDS_SINGLE};
-    return store_remove_tree(&owner, place->fd, name, error);
+    return remove_own_tree(place->fd, name, error);
 }
 
 static int make_whiteout(const struct unpacking *unpacking, int folder, const char *name)

@@ -158,10 +158,15 @@ static int add_layer(struct copy *copy, struct error *error)
 
 static int copy_or_add(const struct step *step, bool is_add, struct error *error)
 {
-    AUTO_COPY struct copy copy = {.step = step, .is_add = is_add};
-    if (copy_read(&copy, error) < 0 || origin_open(step, copy.from, &copy.origin, error) < 0)
-        return -1;
-    return add_layer(&copy, error);
+    /* Off the stack, since --from may build a stage that builds another, a thousand deep. */
+    AUTO_FREE struct copy *copy = xcalloc(1, sizeof(*copy));
+    copy->step = step;
+    copy->is_add = is_add;
+    int result = -1;
+    if (copy_read(copy, error) == 0 && origin_open(step, copy->from, &copy->origin, error) == 0)
+        result = add_layer(copy, error);
+    copy_free(copy);
+    return result;
 }
 
 int step_copy(const struct step *step, struct error *error)

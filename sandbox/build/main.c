@@ -26,8 +26,7 @@ static void build_free(struct build *build)
     strings_free(&build->pulled);
 }
 
-/* The caller's own proxy is reached only through an allow-list's, which also needs no tun device.
- */
+/* The caller's own proxy is reached only through an allow-list's, which needs no tun device. */
 static void choose_default_network(cJSON *flags)
 {
     static const char *const proxies[] = {"http_proxy",  "HTTP_PROXY", "https_proxy",
@@ -125,12 +124,9 @@ static int build_in_store(struct build *build, const cJSON *flags, const struct 
     if (!stage)
         error_prepend(error, "%s: ", dockerfile);
     int result = stage ? save(build, tags, &stage->image, error) : -1;
-    struct error ignored;
-    work_end(&build->store, &build->work, &ignored);
-    images_collect_layers(&build->store, &ignored);
     if (result == 0)
         note_unused_arguments(build);
-    return result;
+    return work_finish(&build->store, &build->work, result);
 }
 
 static int run(cJSON *flags, const char *folder, struct error *error)
@@ -153,6 +149,10 @@ static int run(cJSON *flags, const char *folder, struct error *error)
         error_prepend(error, "%s: ", dockerfile);
         return -1;
     }
+    /* Only now, as the Dockerfile may have been one. The reader of a tarball could write to them.
+     */
+    if (close_other_fds(NULL, 0) < 0)
+        return fail_errno(error, "cannot close descriptors");
     if (store_open(&build.store, error) < 0)
         return -1;
     records_sweep(&build.store);

@@ -120,6 +120,12 @@ static int mount_bind(struct run_mounts *mounts, struct run_mount *mount, cJSON 
     if (make_scratch(mounts, error) < 0 ||
         transfer_run(build, &transfer, &(uint64_t){0}, error) < 0)
         return -1;
+    /* The unpacker is not trusted, and a link as a volume's source would be followed on the host.
+     */
+    AUTO_FREE char *content = xasprintf("%s/" CONTENT, tree.text);
+    struct stat made;
+    if (fstatat(build->work.fd, content, &made, AT_SYMLINK_NOFOLLOW) < 0 || S_ISLNK(made.st_mode))
+        return fail(error, "%.300s cannot be mounted: it is no file or folder", mount->source);
     AUTO_FREE char *folder = xasprintf("%s/%s", mounts->scratch, tree.text);
     if (renameat(build->work.fd, tree.text, store->fd, folder) < 0)
         return fail_errno(error, "cannot make %s/%s", store->path, folder);

@@ -4,6 +4,7 @@
 #include "rootfs/image/export.h"
 #include "rootfs/image/unpack.h"
 
+#include <errno.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
@@ -93,6 +94,8 @@ static int pack_entry(struct packing *packing, const struct view *view, const st
     AUTO_FREE char *path = view_path_of(view, node->name);
     AUTO_CLOSE int file = -1;
     AUTO_ENTRY struct archive_entry *entry = entry_from_node(node, &file);
+    if (!entry && errno == ESTALE)
+        return fail(error, "%.300s: it changed meanwhile", path);
     if (!entry)
         return fail_errno(error, "cannot read %.300s", path);
     int64_t size = archive_entry_filetype(entry) == AE_IFREG ? archive_entry_size(entry) : 0;
@@ -156,8 +159,8 @@ static int pack_folder(struct packing *packing, struct view *view, const char *t
     return any;
 }
 
-int pack_source(struct packing *packing, struct view *view, const char *path, const char *target,
-                struct error *error)
+static int pack_found(struct packing *packing, struct view *view, const char *path,
+                      const char *target, struct error *error)
 {
     char name[PATH_MAX];
     struct node node;
@@ -169,4 +172,18 @@ int pack_source(struct packing *packing, struct view *view, const char *path, co
     if (*name && view_enter(view, name) < 0)
         return fail_errno(error, "cannot read %.300s", path);
     return pack_folder(packing, view, target, error) < 0 ? -1 : 0;
+}
+
+/* Hard links are kept only within one source, as a later one may replace the name that they use. */
+int pack_source(struct packing *packing, struct view *view, const char *path, const char *target,
+                struct error *error)
+{
+    packing->links = archive_entry_linkresolver_new();
+    if (!packing->links)
+        return fail(error, "out of memory");
+    archive_entry_linkresolver_set_strategy(packing->links, ARCHIVE_FORMAT_TAR_PAX_RESTRICTED);
+    int result = pack_found(packing, view, path, target, error);
+    archive_entry_linkresolver_free(packing->links);
+    packing->links = NULL;
+    return result;
 }

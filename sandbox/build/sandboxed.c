@@ -52,32 +52,17 @@ static int make_record(const struct build *build, const struct sandboxed *job,
         return -1;
     AUTO_JSON cJSON *config =
         job->image ? cJSON_Duplicate(job->image->config, true) : cJSON_CreateObject();
-    cJSON_DeleteItemFromObjectCaseSensitive(config, "Env");
-    cJSON_AddItemToObject(config, "Env", json_from_strings(job->env));
+    set_member(config, "Env", json_from_strings(job->env));
     struct image image = job->image ? *job->image : (struct image){0};
     image.config = config;
     image_to_record(&image, record->json);
     return 0;
 }
 
-static int reset_top(void *layer, struct error *error)
-{
-    if (fchdir(*(int *)layer) < 0 || chown(".", 0, 0) < 0 || chmod(".", 0755) < 0)
-        return fail_errno(error, "cannot reset the owner and mode of /");
-    return 0;
-}
-
-/* Once no process is left to write, the layer can be taken from under its mount. Moving a folder
- * writes to it, and the command may have changed the owner or mode of its root. */
+/* Once no process is left to write, the layer can be taken from under its mount. */
 static int take_layer(const struct build *build, int folder, const char *tree, struct error *error)
 {
-    const struct id_map *ids = &build->store.ids;
-    struct stat top;
-    AUTO_CLOSE int layer = openat(folder, SANDBOX_UPPER, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    if (layer < 0 || fstat(layer, &top) < 0)
-        return fail_errno(error, "cannot keep what the command wrote");
-    if ((top.st_uid != ids->root_uid || top.st_mode != (S_IFDIR | 0755)) &&
-        id_map_run(ids, reset_top, &layer, error) < 0)
+    if (layer_reset_top(&build->store, folder, SANDBOX_UPPER, error) < 0)
         return -1;
     if (renameat(folder, SANDBOX_UPPER, build->work.fd, tree) < 0)
         return fail_errno(error, "cannot keep what the command wrote");

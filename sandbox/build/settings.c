@@ -65,8 +65,7 @@ static void put_in_map(struct stage *stage, const char *map, const char *key, cJ
 {
     if (!json_get(stage->image.config, map))
         stage_set(stage, map, cJSON_CreateObject());
-    cJSON_DeleteItemFromObjectCaseSensitive(json_get(stage->image.config, map), key);
-    cJSON_AddItemToObject(json_get(stage->image.config, map), key, value);
+    set_member(json_get(stage->image.config, map), key, value);
 }
 
 int step_label(const struct step *step, struct error *error)

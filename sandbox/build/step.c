@@ -63,9 +63,7 @@ void stage_command(const struct stage *stage, const char *text, struct strings *
 
 void stage_set(struct stage *stage, const char *key, cJSON *value)
 {
-    cJSON_DeleteItemFromObjectCaseSensitive(stage->image.config, key);
-    if (value)
-        cJSON_AddItemToObject(stage->image.config, key, value);
+    set_member(stage->image.config, key, value);
 }
 
 char *stage_path(const struct stage *stage, const char *path)

@@ -6,32 +6,15 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-/* Unlike tar_begin's, it has no buffer: see pack_tarball. */
-static struct archive *begin_tarball(int output, struct error *error)
-{
-    struct archive *tar = archive_write_new();
-    if (tar && archive_write_set_format_pax_restricted(tar) == ARCHIVE_OK &&
-        archive_write_set_options(tar, "hdrcharset=BINARY,xattrheader=SCHILY") == ARCHIVE_OK &&
-        archive_write_set_bytes_per_block(tar, 0) == ARCHIVE_OK &&
-        archive_write_open_fd(tar, output) == ARCHIVE_OK)
-        return tar;
-    error_set(error, "failed", 0, "cannot begin a tarball");
-    archive_write_free(tar);
-    return NULL;
-}
-
 static int write_tarball(void *argument, struct error *error)
 {
     const struct transfer *transfer = argument;
     struct packing *packing = transfer->packing;
-    packing->tar = begin_tarball(transfer->output, error);
+    /* With no buffer: see pack_tarball. */
+    packing->tar = tar_begin(transfer->output, false, error);
     if (!packing->tar)
         return -1;
-    packing->links = archive_entry_linkresolver_new();
-    archive_entry_linkresolver_set_strategy(packing->links, ARCHIVE_FORMAT_TAR_PAX_RESTRICTED);
-    int result = transfer->pack(transfer->owner, error);
-    archive_entry_linkresolver_free(packing->links);
-    return tar_end(packing->tar, result, error);
+    return tar_end(packing->tar, transfer->pack(transfer->owner, error), error);
 }
 
 int transfer_run(const struct build *build, struct transfer *transfer, uint64_t *bytes,
