@@ -10,7 +10,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -131,9 +130,8 @@ static int export_over(const char *name, const char *file, mode_t mode, struct e
     AUTO_CLOSE int output = open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
     if (output < 0)
         return fail_errno(error, "cannot write %s", file);
-    pid_t child = fork();
+    pid_t child = fork_tied();
     if (child == 0) {
-        prctl(PR_SET_PDEATHSIG, SIGKILL);
         export_to(name, output, error);
         _exit(error_report(error));
     }

@@ -4,9 +4,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <signal.h>
 #include <string.h>
-#include <sys/prctl.h>
 #include <unistd.h>
 
 static const char *const policy_names[] = {
@@ -32,13 +30,11 @@ static int run_helper(const char *name, enum pull_policy policy, struct error *e
         return fail_errno(error, "cannot run %s", helper);
     AUTO_CLOSE int reader = ends[0];
     AUTO_CLOSE int writer = ends[1];
-    pid_t parent = getpid();
-    pid_t child = fork();
+    pid_t child = fork_tied();
     if (child < 0)
         return fail_errno(error, "cannot start a process");
     if (child == 0) {
-        if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent &&
-            dup2(writer, STDOUT_FILENO) >= 0) {
+        if (dup2(writer, STDOUT_FILENO) >= 0) {
             reset_signals();
             execl(helper, helper, "obtain", name, policy_names[policy], (char *)NULL);
             notice("cannot run %s: %s", helper, strerror(errno));

@@ -3,9 +3,7 @@
 #include "rootfs/image/image.h"
 
 #include <fcntl.h>
-#include <signal.h>
 #include <string.h>
-#include <sys/prctl.h>
 #include <unistd.h>
 
 static int write_context(int folder, const struct bootstrap *request, const struct apt_setup *setup)
@@ -43,15 +41,13 @@ static int write_context(int folder, const struct bootstrap *request, const stru
 static int run_build(const char *name, const char *context, struct error *error)
 {
     AUTO_FREE char *hutch = installed_path("bin/hutch");
-    pid_t parent = getpid();
-    pid_t child = fork();
+    pid_t child = fork_tied();
     if (child < 0)
         return fail_errno(error, "cannot start a process");
     if (child == 0) {
         /* Standard output is for an error alone. The network is the machine's, as for a bootstrap:
          * NAT needs a device that containers lack. */
-        if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent &&
-            dup2(STDERR_FILENO, STDOUT_FILENO) >= 0)
+        if (dup2(STDERR_FILENO, STDOUT_FILENO) >= 0)
             execl(hutch, hutch, "image", "build", "--no-cache", "--net", "host", "-t", name,
                   context, (char *)NULL);
         _exit(EXIT_HUTCH_ERROR);

@@ -8,7 +8,6 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -222,14 +221,11 @@ int fetcher_start(struct fetcher *fetcher, const struct reference *reference, st
         return fail_errno(error, "cannot make a socket");
     fetcher->socket = ends[0];
     AUTO_CLOSE int theirs = ends[1];
-    pid_t parent = getpid();
-    fetcher->pid = fork();
+    fetcher->pid = fork_tied();
     if (fetcher->pid < 0)
         return fail_errno(error, "cannot start a process");
     if (fetcher->pid > 0)
         return 0;
-    if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent)
-        _exit(EXIT_HUTCH_ERROR);
     become_fetcher(reference, theirs);
 }
 

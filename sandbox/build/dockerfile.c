@@ -7,7 +7,6 @@
 #include <strings.h>
 
 #define BLANKS " \t"
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define MAX_HEREDOCS 100
 
 struct reader {

@@ -47,7 +47,7 @@ int ignore_parse(const char *text, size_t size, struct ignore_list *list, struct
     if (memchr(text, '\0', size))
         return fail(error, "it holds a NUL byte, as UTF-16 does; save it as UTF-8");
     AUTO_FREE char *copy = xstrndup(text, size);
-    char *rest = copy + (starts_with(copy, "\xef\xbb\xbf") ? 3 : 0);
+    char *rest = copy + (starts_with(copy, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0);
     for (char *line; (line = strsep(&rest, "\n"));) {
         if (*line == '#' || !*(line = trim(line)))
             continue;

@@ -5,13 +5,11 @@
 #include "sandbox/ending.h"
 
 #include <fcntl.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <unistd.h>
 
 /* Written by the supervisor, in memory that the builder shares. */
@@ -122,14 +120,11 @@ static int run_supervisor(const struct build *build, struct sandboxed *job, stru
     if (open_pipe(ends, error) < 0)
         return -1;
     AUTO_CLOSE int output = ends[0];
-    pid_t parent = getpid();
-    pid_t pid = fork();
+    pid_t pid = fork_tied();
     if (pid == 0) {
         close_fd(&output);
         raise_file_limit(false);
-        bool failed = prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent ||
-                      supervise(build, job, ends[1], verdict) < 0;
-        _exit(failed ? EXIT_HUTCH_ERROR : 0);
+        _exit(supervise(build, job, ends[1], verdict) < 0 ? EXIT_HUTCH_ERROR : 0);
     }
     close_fd(&ends[1]);
     if (pid < 0)
