@@ -599,6 +599,21 @@ def test_a_bound_file_that_becomes_a_link_at_any_moment_leads_nowhere(build):
     assert "DECOY" not in printed
 
 
+def test_a_context_that_becomes_a_link_during_the_build_is_not_followed(build):
+    decoy = build.hutch.folder({"secret": ""})
+    arguments = build.arguments(None, "-f", "-")
+    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with build.hutch.popen(*arguments, **pipes) as builder:
+        builder.stdin.write("#" * 2_000_000)  # more than a pipe holds, so the build has begun
+        moved = build.context.rename(build.hutch.folder() / "moved")
+        build.context.symlink_to(decoy)
+        printed = builder.communicate("\nFROM base\nCOPY secret /\n")[1]
+    build.context.unlink()
+    moved.rename(build.context)
+    assert builder.returncode == 125
+    assert "symbolic link" in printed
+
+
 def test_a_context_that_holds_the_store_is_copied_without_it(build):
     build.context = build.hutch.home.parent
     (build.context / "Dockerfile").write_text("FROM base\nCOPY . /out\n")

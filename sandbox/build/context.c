@@ -47,7 +47,8 @@ static int read_text(const struct build *build, const char *path, struct buffer 
     if (!inside)
         return read_file(AT_FDCWD, path, text);
     struct stat status;
-    AUTO_CLOSE int context = open(build->context, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    AUTO_CLOSE int context =
+        open_resolved(AT_FDCWD, build->context, O_PATH | O_DIRECTORY, 0, RESOLVE_NO_SYMLINKS);
     AUTO_CLOSE int file =
         context < 0 ? -1 : open_regular(context, inside, RESOLVE_BENEATH, &status);
     return file < 0 ? -1 : buffer_read_all(text, file);

@@ -4,14 +4,15 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/openat2.h>
 #include <stdio.h>
 #include <string.h>
 
 #define MAX_LINKS 40
 
-static int add_layer(struct view *view, const char *path, struct error *error)
+static int add_layer(struct view *view, const char *path, uint64_t resolve, struct error *error)
 {
-    int top = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int top = open_resolved(AT_FDCWD, path, O_RDONLY | O_DIRECTORY, 0, resolve);
     if (top < 0)
         return fail_errno(error, "cannot read %s", path);
     trail_push(&view->stack.layers[view->stack.count++], top);
@@ -30,7 +31,7 @@ int view_open_image(struct view *view, const struct store *store, const struct i
     begin(view, image->layers.count);
     for (size_t i = image->layers.count; i-- > 0;) {
         AUTO_FREE char *path = layer_path(store, image->layers.items[i]);
-        if (add_layer(view, path, error) < 0)
+        if (add_layer(view, path, 0, error) < 0)
             return -1;
     }
     return 0;
@@ -40,7 +41,8 @@ int view_open_folder(struct view *view, const char *path, struct error *error)
 {
     begin(view, 1);
     view->stack.crosses_mounts = true;
-    return add_layer(view, path, error);
+    /* The path was resolved earlier, so a link in it has taken a folder's place since. */
+    return add_layer(view, path, RESOLVE_NO_SYMLINKS, error);
 }
 
 void view_close(struct view *view)
