@@ -50,7 +50,7 @@ static int run_helper(const char *name, enum pull_policy policy, struct error *e
     return -1;
 }
 
-int image_bootstrap_default(const struct store *store, struct error *error)
+static int bootstrap_default(const struct store *store, struct error *error)
 {
     if (run_helper(IMAGE_DEFAULT, PULL_MISSING, error) == 0)
         return 0;
@@ -86,7 +86,7 @@ int image_obtain(const struct store *store, const char *name, enum pull_policy p
             return hold;
     }
     if ((before_fetching && before_fetching(error) < 0) ||
-        (is_default ? image_bootstrap_default(store, error) : run_helper(name, policy, error)) < 0)
+        (is_default ? bootstrap_default(store, error) : run_helper(name, policy, error)) < 0)
         return -1;
     return find_and_hold(store, name, image, error);
 }

@@ -74,9 +74,6 @@ int layer_add(const struct store *store, const struct work *work, const char *tr
  * already, `tree` is left where it is. */
 int layer_place(const struct store *store, const struct work *work, const char *tree,
                 const char *layer, struct error *error);
-/* Replaces the image's layers with one copy of what they show, held like one from layer_add. */
-int image_squash(const struct store *store, const struct work *work, struct image *image,
-                 struct error *error);
 /* Gives `tree`, a folder in `dir`, an owner and a mode with which the caller can move it. */
 int layer_reset_top(const struct store *store, int dir, const char *tree, struct error *error);
 

@@ -83,17 +83,6 @@ static int place_on_top(const struct store *store, const struct work *work, cons
     return 0;
 }
 
-int layer_add(const struct store *store, const struct work *work, const char *tree, uint64_t bytes,
-              struct image *image, struct error *error)
-{
-    if (place_on_top(store, work, tree, &image->layers, error) < 0)
-        return -1;
-    image->size += bytes;
-    return image->layers.count > IMAGE_MAX_LAYERS ? image_squash(store, work, image, error) : 0;
-}
-
-/* ---- Squashing ---- */
-
 static int copy_as_root(void *argument, struct error *error)
 {
     struct layers_copy *job = argument;
@@ -126,8 +115,9 @@ static int copy_stack(const struct store *store, const struct strings *layers, i
     return result;
 }
 
-int image_squash(const struct store *store, const struct work *work, struct image *image,
-                 struct error *error)
+/* Replaces the image's layers with one copy of what they show. */
+static int squash(const struct store *store, const struct work *work, struct image *image,
+                  struct error *error)
 {
     AUTO_FREE char *name = xasprintf("squash-%016" PRIx64, random_number());
     AUTO_FREE char *tree = xasprintf("%s/tree", name);
@@ -148,4 +138,13 @@ int image_squash(const struct store *store, const struct work *work, struct imag
     image->layers = one;
     image->size = size;
     return 0;
+}
+
+int layer_add(const struct store *store, const struct work *work, const char *tree, uint64_t bytes,
+              struct image *image, struct error *error)
+{
+    if (place_on_top(store, work, tree, &image->layers, error) < 0)
+        return -1;
+    image->size += bytes;
+    return image->layers.count > IMAGE_MAX_LAYERS ? squash(store, work, image, error) : 0;
 }

@@ -125,7 +125,7 @@ struct image {
 
 /* Takes a shared lock on the set of images, which keeps every layer in place until the returned
  * descriptor is closed. Hold it from image_find until the sandbox's record is written, and not
- * across store_sweep, image_bootstrap_default or images_collect_layers, which may wait for it. */
+ * across store_sweep, image_obtain or images_collect_layers, which may wait for it. */
 int images_hold(const struct store *store, struct error *error);
 /* A missing image is an error of kind "not_found" that names the fix. */
 int image_find(const struct store *store, const char *name, struct image *image,
@@ -141,8 +141,6 @@ char *layer_path(const struct store *store, const char *layer);
  * images, but for names that it has itself. */
 bool hutch_is_nested(void);
 void image_free(struct image *image);
-/* Runs hutch-image to make IMAGE_DEFAULT unless it exists by then. Progress goes to stderr. */
-int image_bootstrap_default(const struct store *store, struct error *error);
 /* Fails unless an image may be stored under this name. */
 int image_check_name(const char *name, struct error *error);
 /* Every stored image's name, sorted. */

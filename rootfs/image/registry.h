@@ -67,7 +67,6 @@ struct response {
 };
 
 void response_free(struct response *response);
-#define AUTO_RESPONSE __attribute__((cleanup(response_free)))
 int download_restart(struct download *download);
 /* A GET or POST on behalf of the endpoint. Any status is a success. */
 int http_request(CURL *curl, const struct endpoint *endpoint, const struct request *request,

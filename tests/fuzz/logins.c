@@ -45,7 +45,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     char host[] = "example.org";
     struct endpoint endpoint = {.host = host, .login = host};
-    AUTO_RESPONSE struct response response = {0};
+    __attribute__((cleanup(response_free))) struct response response = {0};
     answer = lines.items[2];
     authorize(NULL, &endpoint, "a/b", &(struct strings){lines.items + 1, 1}, &response,
               &(struct error){0});
