@@ -98,14 +98,23 @@ static bool is_pipe(int fd)
     return fstat(fd, &status) == 0 && S_ISFIFO(status.st_mode);
 }
 
-/* Not from the start, since a user's pipes share an allowance. Input is never spliced, which would
+static void widen(int pipe)
+{
+    int size = fcntl(pipe, F_GETPIPE_SZ);
+    if (size > 0 && size < (int)ROOMY_PIPE)
+        fcntl(pipe, F_SETPIPE_SZ, (int)ROOMY_PIPE);
+}
+
+/* Larger pipes on both sides mean fewer switches between the three processes. Not from the start,
+ * since a user's pipes share an allowance. Input is never spliced, which would
  * hand the sandbox pages of the caller's files and memory. */
 static void prepare_for_bulk(const struct pump *pump, int between[2])
 {
-    fcntl(pump->is_input ? pump->to : pump->from, F_SETPIPE_SZ, (int)ROOMY_PIPE);
+    widen(pump->from);
+    widen(pump->to);
     if (!pump->is_input && is_pipe(pump->from) && is_pipe(pump->to) &&
         pipe2(between, O_CLOEXEC) == 0)
-        fcntl(between[0], F_SETPIPE_SZ, (int)ROOMY_PIPE);
+        widen(between[0]);
 }
 
 /* Returns -1 if no more can be copied, and else once the command has ended. */

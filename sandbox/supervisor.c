@@ -57,8 +57,10 @@ static int create_resources(struct supervisor *supervisor, struct error *error)
 static void tune_process(void)
 {
     signal(SIGPIPE, SIG_IGN);
-    /* A fixed threshold makes malloc give large buffers back to the kernel when they are freed. */
+    /* A fixed threshold makes malloc give large buffers back to the kernel when they are freed.
+     * Those of one message of a stream it keeps, or each message would fault them in anew. */
     mallopt(M_MMAP_THRESHOLD, 256 * KIB);
+    mallopt(M_TRIM_THRESHOLD, 512 * KIB);
     raise_file_limit(true);
 }
 
