@@ -36,7 +36,9 @@ hutch_fuzzer(channel 1000 LIBRARIES exec)
 hutch_fuzzer(copy 500 LIBRARIES exec_files FAKE notice)
 hutch_fuzzer(dockerfile 30000
   SOURCES sandbox/build/dockerfile.c sandbox/build/ignore.c sandbox/build/words.c)
-hutch_fuzzer(host 500 LIBRARIES cgroup netns rootfs)
+hutch_fuzzer(host 500 SOURCES exec/init/probe.c netns/helper/resolver.c tests/fuzz/host_names.c
+  LIBRARIES cgroup netns rootfs cares FAKE ares_getaddrinfo read_file)
+target_compile_options(fuzz_host PRIVATE -Wno-deprecated-declarations)
 hutch_fuzzer(http 100000 SOURCES netns/address.c netns/http.c)
 hutch_fuzzer(logins 1000 LIBRARIES image FAKE http_request notice posix_spawnp)
 hutch_fuzzer(manifest 500 LIBRARIES image)
@@ -44,6 +46,7 @@ hutch_fuzzer(options 300 SOURCES cli/arguments.c LIBRARIES sandbox FAKE notice r
 hutch_fuzzer(packets 100000 SOURCES netns/address.c netns/packet.c netns/reach.c netns/segments.c)
 hutch_fuzzer(protocol 50 LIBRARIES sandbox FAKE fork pidfd_signal port_open start_sandbox)
 hutch_fuzzer(reference 100000 SOURCES rootfs/reference.c)
+hutch_fuzzer(settings 500 LIBRARIES image FAKE notice program_run read_file)
 hutch_fuzzer(steps 500
   LIBRARIES "$<FILTER:$<TARGET_OBJECTS:hutch-build>,EXCLUDE,/main\\.c>" sandbox image
   FAKE cache_find download find_destination image_obtain notice run_mounts_prepare run_sandboxed)

@@ -31,3 +31,5 @@ int fresh_folder(const char *name);
 /* One line of JSON in UTF-8, as a strict parser would take it. */
 cJSON *require_json(const char *text, size_t size);
 void require_printable_as_json(const cJSON *json);
+/* host_names.c */
+void check_hosts(char *text);
