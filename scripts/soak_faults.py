@@ -26,6 +26,8 @@ INFALLIBLE = re.compile(
 )
 UNHARMED = 100  # the command's status if no act succeeded; past it is the number of one that did
 GREETING = "the command ran"
+# Waits for the proxy, if there is one, so that all of its start lies within the run.
+ASK_PROXY = "at=${http_proxy#*//}; [[ $at ]] && { printf '?\\r\\n\\r\\n' >&3; read <&3; } 3<>/dev/tcp/${at/://}"
 STATUS_FIELDS = re.compile("NoNewPrivs|Seccomp.*|[UG]id|Groups")
 LIMIT_FILES = re.compile(r"(memory|pids|cpu)\.(max|swap.max|(memsw.)?limit_in_bytes|cfs_quota_us)")
 MANY = ["--memory=64m", "--pids=64", "--cpus=1", "--ulimit=nofile=200"]
@@ -72,6 +74,11 @@ def privileges(pid: int) -> dict[str, list[str]]:
     }
 
 
+def owner_in_proc(pid: int) -> str:
+    """Root, if the process is not dumpable."""
+    return str(os.stat(f"/proc/{pid}/status").st_uid)
+
+
 def protections(pid: int) -> dict[str, list[str]]:
     """Those of a command that is stopped at its first instruction, and of its init."""
     init = int(status_of(pid)["PPid"])
@@ -91,9 +98,18 @@ def protections(pid: int) -> dict[str, list[str]]:
         "out-of-memory score": [read_proc(pid, "oom_score_adj")],
         "own session": [str(os.getsid(pid) == pid)],
     }
-    of_init = privileges(init) | {"dumpable": [str(os.stat(f"/proc/{init}/status").st_uid)]}
+    of_init = privileges(init) | {"dumpable": [owner_in_proc(init)]}
     views = {"command": command, "init": of_init}
     return {f"{who} {what}": view[what] for who, view in views.items() for what in view}
+
+
+def helper_protections(pid: int) -> dict[str, list[str]]:
+    """Of hutch-net, when it is about to read what a sandbox sent."""
+    limits = re.findall(
+        r"Max (?:open files|data size|address space) +\w+", read_proc(pid, "limits")
+    )
+    view = privileges(pid) | {"limits": limits, "dumpable": [owner_in_proc(pid)]}
+    return {f"hutch-net {what}": view[what] for what in view}
 
 
 class Trial:
@@ -122,6 +138,7 @@ class Trial:
         self.options += [option.format_map(folders) for option in TRIALS[name]]
         self.command = 0
         self.seen: dict[str, list[str]] = {}
+        self.seen_of_helper: dict[str, list[str]] = {}
         self.sound: dict[str, list[str]] = {}
 
     def check_acts_succeed_outside(self) -> None:
@@ -135,12 +152,15 @@ class Trial:
             with contextlib.suppress(FileNotFoundError, ProcessLookupError, KeyError):
                 self.seen = protections(pid)
 
+    def on_accept(self, pid: int) -> None:
+        self.seen_of_helper = helper_protections(pid)
+
     def compare(self, errors: str) -> None:
         expect(self.seen, "the command ran on, though its sandbox was ending")
         # hutch may do without a cgroup that it cannot have, if it says so.
         excused = OF_CGROUPS if "not a hard limit here" in errors else ()
-        for what, sound in self.sound.items():
-            wanted, got = Counter(sound), Counter(self.seen[what])
+        for what, seen in (self.seen | self.seen_of_helper).items():
+            wanted, got = Counter(self.sound[what]), Counter(seen)
             is_safe = (got <= wanted or what.endswith(BETTER_MORE)) and (
                 got >= wanted or what.endswith(BETTER_FEWER)
             )
@@ -150,9 +170,11 @@ class Trial:
     def run(self, target: Call | None, code: int = 0) -> str:
         """Returns what came of it."""
         tries = [f"{act} && exit {UNHARMED + n}" for n, act in enumerate(self.acts, 1)]
-        text = f"echo {GREETING}; exec 2>/dev/null; {'; '.join(f'{{ {t}; }}' for t in tries)}"
+        steps = [f"echo {GREETING}", "exec 2>/dev/null", f"({ASK_PROXY})", *tries]
+        text = "; ".join(steps)
         self.family.aim(target, code)
         self.family.on_exec, self.family.current_step, self.command = self.on_exec, "run", 0
+        self.family.on_accept, self.seen_of_helper = self.on_accept, {}
         argv = ["run", *self.options, "--", "bash", "--norc", "-c", f"{text}; exit {UNHARMED}"]
         outcome = self.caller.hutch(*argv, traced_as="run")
         self.family.await_empty()
@@ -162,7 +184,7 @@ class Trial:
         status = self.family.statuses.get(self.command, -1)
         if status > UNHARMED:
             expect(False, f"the command could do `{self.acts[status - UNHARMED - 1]}`")
-        if status >= 0:
+        if status >= 0 and target:
             self.compare(outcome.errors)
         if outcome.status == UNHARMED:
             expect(outcome.output == f"{GREETING}\n".encode(), f"lost output: {outcome}")
@@ -174,7 +196,9 @@ class Trial:
         self.check_acts_succeed_outside()
         self.run(None)  # the first start in a store does more
         self.run(None)
-        self.sound = self.seen
+        self.sound = self.seen | self.seen_of_helper
+        has_proxy = any(option.startswith("--allow-host") for option in self.options)
+        expect(bool(self.seen_of_helper) == has_proxy, "the proxy was not seen at work")
         return [
             call
             for call in self.family.calls
@@ -183,10 +207,13 @@ class Trial:
 
 
 def fail_each(trials: list[Trial], tally: Tally) -> None:
-    calls = [(call, (trial, call)) for trial in trials for call in trial.survey()]
-    tally.done[f"calls on {len(trials)} start paths, to fail in {len(ERRNOS)} ways"] = len(calls)
+    """Each pass fails every call once, and in another way than the passes before."""
+    found = [(call, (trial, call)) for trial in trials for call in trial.survey()]
+    calls = unlike_first(found, tally.random)
+    tally.done[f"calls on {len(trials)} start paths, to fail in {len(ERRNOS)} passes"] = len(calls)
     left = tally.count
-    for (trial, call), code in itertools.product(unlike_first(calls, tally.random), ERRNOS):
+    for turn, (place, (trial, call)) in itertools.product(range(len(ERRNOS)), enumerate(calls)):
+        code = ERRNOS[(place + turn) % len(ERRNOS)]
         where = f"{trial.name}, {call}, {errno.errorcode[code]}"
         if not tally.only.search(f"{trial.caller.kind}, {where}"):
             continue
@@ -196,6 +223,7 @@ def fail_each(trials: list[Trial], tally: Tally) -> None:
         with trial.caller.round(tally, where):
             result = f"failed calls: {trial.run(call, code)}"
             tally.done[result if trial.family.has_struck else "calls that did not recur"] += 1
+        tally.done["whole passes"] += place == len(calls) - 1
     tally.is_whole = tally.has_time()
 
 

@@ -129,6 +129,8 @@ class Tracer(Family):
         self.tracees: dict[int, Tracee] = {}
         self.unnamed: set[int] = set()  # stopped at birth, before their parents told of them
         self.on_exec: Callable[[int, str], None] = lambda pid, program: None
+        # hutch-net takes a connection. With a target, this is told only if that is in hutch-net.
+        self.on_accept: Callable[[int], None] = lambda pid: None
         self.aim(None)
 
     def aim(self, target: Call | None, errno: int = KILL) -> None:
@@ -150,7 +152,8 @@ class Tracer(Family):
 
     def resume(self, pid: int, delivered: int = 0) -> None:
         tracee = self.tracees[pid]
-        is_wanted = not self.target or (tracee.name == self.target.process and not self.has_struck)
+        goes_on = not self.has_struck or tracee.program == "hutch-net"
+        is_wanted = not self.target or (tracee.name == self.target.process and goes_on)
         is_watched = tracee.owed_errno or (is_wanted and tracee.program.startswith("hutch"))
         with contextlib.suppress(ProcessLookupError):
             ptrace(SYSCALL if is_watched else CONT, pid, 0, delivered)
@@ -164,6 +167,8 @@ class Tracer(Family):
         tracee.is_loading &= name != "set_tid_address"
         if not name or tracee.is_loading or not self.current_step:
             return
+        if name == "accept4" and tracee.program == "hutch-net":
+            self.on_accept(pid)
         if self.target and name != self.target.name:
             return
         key = (self.current_step, tracee.name, name, subject_of(pid, name, *arguments))
