@@ -21,6 +21,7 @@ from typing import Any
 import ray_cluster
 import swe_tasks
 from callers import cached_store, install_build
+from checkout import BUILD
 from swe_tasks import Task
 
 import hutch
@@ -167,7 +168,7 @@ def bench_rollouts(tasks: list[Task], count: int, victim: ray_cluster.Node, fold
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="|".join(PARTS), help="default: all")
-    parser.add_argument("--build", type=Path, default=Path(__file__).resolve().parents[1] / "build")
+    parser.add_argument("--build", type=Path, default=BUILD)
     parser.add_argument("--rounds", type=int, default=20)
     parser.add_argument("--tasks", type=int, default=50)
     parser.add_argument("--rollouts", type=int, default=2000)

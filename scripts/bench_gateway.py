@@ -20,8 +20,8 @@ from urllib.parse import urlsplit
 import httpx
 from bench_kit import Act, interleave, report
 from callers import cached_store, install_build
+from checkout import BUILD, REPOSITORY
 
-REPOSITORY = Path(__file__).resolve().parent.parent
 BATCH = 50
 
 
@@ -82,7 +82,7 @@ def measure(url: str, rounds: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--build", type=Path, default=REPOSITORY / "build")
+    parser.add_argument("--build", type=Path, default=BUILD)
     parser.add_argument("--rounds", type=int, default=40)
     options = parser.parse_args()
     sys.path.insert(0, str(REPOSITORY / "python"))

@@ -28,6 +28,7 @@ from bench_kit import (
     spawner,
     started,
 )
+from checkout import REPOSITORY
 
 PIPED_BYTES = 512 * MIB
 PRINTED_BYTES = 64 * MIB
@@ -183,7 +184,7 @@ def bench_bulk(hutch: str, rounds: int) -> None:
 
 def copy_work(folder: Path) -> None:
     """What bench_work compiles and tests, where every caller can read it."""
-    shutil.copytree(Path(__file__).resolve().parents[1] / "base", folder / "base")
+    shutil.copytree(REPOSITORY / "base", folder / "base")
     (folder / "test_work.py").write_text(TESTS)
 
 

@@ -20,7 +20,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-REPOSITORY = Path(__file__).resolve().parents[1]
+from checkout import REPOSITORY
+
 APART = ["unshare", "--map-user=1000", "--map-group=1000", "--keep-caps", "--net", "--pid"]
 APART += ["--mount-proc", "--kill-child"]
 SIOCSIFFLAGS, IFF_UP = 0x8914, 1

@@ -5,9 +5,9 @@ import re
 import subprocess
 from pathlib import Path
 
+from checkout import REPOSITORY
 from soak_rig import Rig, Tally
 
-REPOSITORY = Path(__file__).resolve().parents[1]
 BUILD = REPOSITORY / "build-fuzz"
 CORPUS = BUILD / "corpus"  # kept, so that each run goes on from the last
 OPTIONS = ["-DCMAKE_C_COMPILER=clang", "-DHUTCH_SANITIZE=ON", "-DHUTCH_FUZZ=ON", "-DHUTCH_TESTS=ON"]

@@ -16,9 +16,9 @@ from pathlib import Path
 
 import pytest
 from callers import KINDS, cached_store, install_build, playable_callers
+from checkout import BUILD
 from harness import Hutch
 
-REPOSITORY = Path(__file__).resolve().parent.parent
 # What a machine may lack even in CI.
 EXPECTED_SKIPS = ("32-bit",)
 
@@ -54,8 +54,7 @@ def pytest_configure():
 @pytest.fixture(scope="session")
 def program(scratch):
     """An installed copy of the build, which every test user can reach."""
-    build = REPOSITORY / os.environ.get("HUTCH_TEST_BUILD", "build")
-    return install_build(build, scratch)
+    return install_build(BUILD, scratch)
 
 
 @pytest.fixture(scope="session")

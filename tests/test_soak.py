@@ -9,15 +9,14 @@ import subprocess
 import sys
 
 import pytest
-from conftest import REPOSITORY
+from checkout import BUILD, REPOSITORY
 
 pytestmark = pytest.mark.skipif(os.getuid() != 0, reason="the soak needs root")
 
 
 def soak(words, *more):
     """Returns how many times it did the things that a pattern matches."""
-    build = REPOSITORY / os.environ.get("HUTCH_TEST_BUILD", "build")
-    command = [sys.executable, REPOSITORY / "scripts/soak", "--build", build, "--seed=1"]
+    command = [sys.executable, REPOSITORY / "scripts/soak", "--build", BUILD, "--seed=1"]
     ended = subprocess.run([*command, *words.split(), *more], capture_output=True, text=True)
     assert ended.returncode == 0 and "CUT SHORT" not in ended.stdout, ended.stdout + ended.stderr
     rows = re.findall(r"^ +([\d,]+) (.*)", ended.stdout, re.MULTILINE)
