@@ -15,6 +15,8 @@
 #include <unistd.h>
 
 #define MAX_DEPTH 16
+/* overlayfs cannot move a folder that came with a container's image. */
+#define MAX_UNMOVABLE_DEPTH 512
 
 struct removal {
     int top;
@@ -91,8 +93,10 @@ static int remove_entry(struct removal *removal, int dir, const char *name, bool
     AUTO_CLOSE int folder = open_folder(dir, name);
     if (folder < 0)
         return errno == ENOENT ? 0 : -1;
-    if (depth == MAX_DEPTH)
-        return lift(removal, dir, name, folder);
+    if (depth >= MAX_DEPTH && lift(removal, dir, name, folder) == 0)
+        return 0;
+    if (depth >= MAX_DEPTH && (errno != EXDEV || depth == MAX_UNMOVABLE_DEPTH))
+        return -1;
     if (depth == 0)
         removal->top = folder;
     if (empty_folder(removal, folder, depth) < 0)
