@@ -65,7 +65,7 @@ def test_a_layer_that_is_half_removed_in_a_baked_store_is_not_used_again(images,
 def test_deep_layers_and_cache_mounts_of_a_baked_store_can_be_removed(build):
     hutch = build.hutch
     build("FROM base\nRUN --mount=type=cache,target=/c touch /c/file\n")
-    load(hutch, pack(entry("d/" * 4 + "file")))
+    load(hutch, pack(entry("d/" * 40 + "file")))
     layer = layer_of(hutch, "test")
     with baked(hutch):
         hutch("image", "rm", "test")
