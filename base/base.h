@@ -199,6 +199,8 @@ struct proc_table {
  * shows is its family. Once another init has ended, its family is empty. */
 int proc_set_init(int proc, pid_t pid);
 pid_t proc_init(void);
+/* Whether init is an ordinary process, in its caller's namespaces, and not a pid 1. */
+bool proc_shares_namespaces(void);
 /* Whether a process or thread is a descendant of init. */
 bool proc_is_inside(int proc, pid_t pid);
 

@@ -80,6 +80,11 @@ pid_t proc_init(void)
     return init.pid;
 }
 
+bool proc_shares_namespaces(void)
+{
+    return init.pid != 1;
+}
+
 static bool is_init(const struct proc_entry *entry)
 {
     return entry->pid == init.pid && entry->start_ticks == init.start_ticks;
@@ -87,7 +92,7 @@ static bool is_init(const struct proc_entry *entry)
 
 bool proc_is_inside(int proc, pid_t pid)
 {
-    if (init.pid == 1 || pid == init.pid)
+    if (!proc_shares_namespaces() || pid == init.pid)
         return pid != init.pid;
     struct proc_entry child;
     if (proc_read_entry(proc, pid, &child) < 0)
@@ -154,7 +159,7 @@ int proc_table_read(int proc, struct proc_table *table)
         }
         table->entries[table->count++] = entry;
     }
-    if (init.pid != 1)
+    if (proc_shares_namespaces())
         keep_family(table);
     return 0;
 }
@@ -197,7 +202,7 @@ int proc_kill_group(int proc, const struct proc_entry *entry)
     if (proc_signal(proc, entry, SIGKILL) < 0)
         return -1;
     /* A group lies within a session, and one that a descendant began holds descendants alone. */
-    if (init.pid != 1 && entry->session != init.session && entry->group > 1)
+    if (proc_shares_namespaces() && entry->session != init.session && entry->group > 1)
         killpg(entry->group, SIGKILL);
     return 0;
 }

@@ -137,7 +137,7 @@ _Noreturn static void run_scanner(const struct disk_watch *disk, int reports)
     const int keep[] = {reports, disk->folder, disk->proc};
     struct statfs store = {0};
     struct disk_report first = {0};
-    if ((proc_init() == 1 && setns(disk->init_pidfd, CLONE_NEWUSER) < 0) ||
+    if ((!proc_shares_namespaces() && setns(disk->init_pidfd, CLONE_NEWUSER) < 0) ||
         close_other_fds(keep, COUNT(keep)) < 0 || prctl(PR_SET_DUMPABLE, 0) < 0 ||
         prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || fstatfs(disk->folder, &store) < 0)
         first.failure = errno;

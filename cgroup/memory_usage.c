@@ -121,7 +121,7 @@ static int add_tmpfs_of(int proc, pid_t pid, struct tmpfs_list *list)
 
 int tmpfs_list_open(int proc, struct tmpfs_list *list)
 {
-    if (proc_init() != 1)
+    if (proc_shares_namespaces())
         return 0; /* a confined sandbox has no mounts */
     AUTO_MOUNTS struct mount_table outside = {0};
     if (mount_table_read(AT_FDCWD, "/proc/self/mountinfo", &outside) < 0)

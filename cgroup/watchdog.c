@@ -119,7 +119,7 @@ static void begin_check(void *owner);
 static void schedule_check(struct watchdog *watchdog, double wait)
 {
     end_check(watchdog);
-    bool holds_pids_alone = watchdog->pids_limit && proc_init() != 1;
+    bool holds_pids_alone = watchdog->pids_limit && proc_shares_namespaces();
     wait = holds_pids_alone ? SHORTEST_WAIT : MIN(MAX(wait, SHORTEST_WAIT), LONGEST_WAIT);
     timer_start(
         &watchdog->timer,

@@ -20,7 +20,7 @@ int open_pipe(int ends[2], struct error *error)
 int terminal_open(const struct channel *channel, int *master, int *slave, struct error *error)
 {
     /* Without namespaces the terminals are the caller's, and the way to them is the usual one. */
-    AUTO_CLOSE int multiplexer = proc_init() != 1
+    AUTO_CLOSE int multiplexer = proc_shares_namespaces()
                                      ? open("/dev/ptmx", O_RDWR | O_NOCTTY | O_CLOEXEC)
                                      : open_resolved(channel->terminals, "ptmx", O_RDWR | O_NOCTTY,
                                                      0, RESOLVE_NO_XDEV | RESOLVE_NO_SYMLINKS);
