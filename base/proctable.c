@@ -9,12 +9,19 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 /* A longer line of ancestors is taken for a loop, which reused pids can make. */
 #define MAX_ANCESTORS 32768
+#define LANDMARK_STRIDE 16
+#define LANDMARK_SLOTS 4093
+#define PID_BITS 22
 #define KILL_ROUND_SECONDS 0.001
 
 static struct proc_entry init = {.pid = 1};
+/* Processes that a long walk up to init has passed, one for each stride. A later walk ends at the
+ * first that it meets: otherwise, to signal a line of descendants would take quadratic time. */
+static uint64_t landmarks[LANDMARK_SLOTS];
 
 /* Field numbers of /proc/PID/stat, from proc(5). */
 enum {
@@ -90,6 +97,11 @@ static bool is_init(const struct proc_entry *entry)
     return entry->pid == init.pid && entry->start_ticks == init.start_ticks;
 }
 
+static uint64_t identity_of(const struct proc_entry *entry)
+{
+    return entry->start_ticks << PID_BITS | (uint64_t)entry->pid;
+}
+
 bool proc_is_inside(int proc, pid_t pid)
 {
     if (!proc_shares_namespaces() || pid == init.pid)
@@ -97,6 +109,8 @@ bool proc_is_inside(int proc, pid_t pid)
     struct proc_entry child;
     if (proc_read_entry(proc, pid, &child) < 0)
         return false;
+    uint64_t passed[MAX_ANCESTORS / LANDMARK_STRIDE];
+    size_t depth = 0;
     for (int steps = 0; steps < MAX_ANCESTORS && child.parent > 0; steps++) {
         struct proc_entry parent;
         /* If a parent has just ended, its child has another by now: begin again. */
@@ -106,11 +120,17 @@ bool proc_is_inside(int proc, pid_t pid)
             if ((proc_read_entry(proc, child.pid, &child) == 0 && child.parent == lost) ||
                 proc_read_entry(proc, pid, &child) < 0)
                 return false;
-        } else if (is_init(&parent)) {
-            return true;
-        } else {
-            child = parent;
+            depth = 0;
+            continue;
         }
+        uint64_t identity = identity_of(&parent);
+        if (is_init(&parent) || landmarks[identity % LANDMARK_SLOTS] == identity) {
+            for (size_t i = 0; i < depth / LANDMARK_STRIDE; i++)
+                landmarks[passed[i] % LANDMARK_SLOTS] = passed[i];
+            return true;
+        }
+        passed[depth++ / LANDMARK_STRIDE] = identity;
+        child = parent;
     }
     return false;
 }
@@ -197,14 +217,35 @@ int proc_signal(int proc, const struct proc_entry *entry, int signal)
     return pidfd_signal(process, signal);
 }
 
+/* A group lies within a session, and one that a descendant began holds descendants alone. */
+static void kill_group(pid_t group, pid_t session)
+{
+    if (proc_shares_namespaces() && session > 0 && session != init.session && group > 1)
+        killpg(group, SIGKILL);
+}
+
 int proc_kill_group(int proc, const struct proc_entry *entry)
 {
     if (proc_signal(proc, entry, SIGKILL) < 0)
         return -1;
-    /* A group lies within a session, and one that a descendant began holds descendants alone. */
-    if (proc_shares_namespaces() && entry->session != init.session && entry->group > 1)
-        killpg(entry->group, SIGKILL);
+    kill_group(entry->group, entry->session);
     return 0;
+}
+
+/* A /proc with hidepid leaves out a process that is not dumpable, but not from this list. */
+static void kill_own_children(int proc)
+{
+    AUTO_BUFFER struct buffer list = {0};
+    read_file(proc, "thread-self/children", &list);
+    for (char *rest = list.data; rest;) {
+        uint64_t child;
+        if (!parse_unsigned(strsep(&rest, " "), &child) || child == 0)
+            continue;
+        /* In this order: a child that is seen to have left our session is in no group of it. */
+        pid_t session = getsid((pid_t)child);
+        kill((pid_t)child, SIGKILL);
+        kill_group(getpgid((pid_t)child), session);
+    }
 }
 
 void proc_kill_descendants(int proc)
@@ -212,9 +253,10 @@ void proc_kill_descendants(int proc)
     double deadline = monotonic_seconds() + KILL_PATIENCE_SECONDS;
     for (siginfo_t any; waitid(P_ALL, 0, &any, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0 &&
                         monotonic_seconds() < deadline;) {
+        /* Until a child is reaped, nobody outside can have its number or its group's. */
+        kill_own_children(proc);
         AUTO_TABLE struct proc_table table = {0};
         proc_table_read(proc, &table);
-        /* Until a child is reaped, nobody outside can have its number or its group's. */
         for (size_t i = 0; i < table.count; i++) {
             if (table.entries[i].parent == init.pid)
                 proc_kill_group(proc, &table.entries[i]);
