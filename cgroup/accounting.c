@@ -138,8 +138,10 @@ void accounting_usage(const struct groups *groups, struct usage *usage)
 {
     if (groups->doing[JOB_MEMORY])
         read_memory(groups->doing[JOB_MEMORY], usage);
-    if (groups->doing[JOB_PIDS])
+    if (groups->doing[JOB_PIDS]) {
         usage->pids = read_number(groups->doing[JOB_PIDS]->fd, "pids.current", NULL);
+        usage->pids -= MIN(usage->pids, groups->keepers);
+    }
     const struct group *cpu = groups->doing[JOB_CPU_TIME];
     if (cpu && cpu->v2)
         usage->cpu_seconds = (double)read_number(cpu->fd, "cpu.stat", "usage_usec") / 1e6;

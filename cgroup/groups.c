@@ -15,6 +15,7 @@
 #include <linux/magic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <sys/sysinfo.h>
 #include <sys/vfs.h>
@@ -336,8 +337,10 @@ int groups_create(struct groups *groups, const struct resources_options *options
     if (limits->memory && groups->doing[JOB_MEMORY] &&
         limit_memory(groups, limits->memory, error) < 0)
         return -1;
+    groups->keepers = options->is_confined;
+    uint64_t pids = MIN(limits->pids + groups->keepers, MOST_PIDS);
     if (limits->pids && groups->doing[JOB_PIDS] &&
-        set_number(groups->doing[JOB_PIDS], "pids.max", limits->pids, error) < 0)
+        set_number(groups->doing[JOB_PIDS], "pids.max", pids, error) < 0)
         return -1;
     if (groups->doing[JOB_CPU_LIMIT])
         return limit_cpu(groups->doing[JOB_CPU_LIMIT], limits->cpus, error);

@@ -78,6 +78,8 @@ char *scope_enter(struct hierarchies *hierarchies);
 
 /* ---- groups.c: one sandbox's cgroups ---- */
 
+#define MOST_PIDS 4194304 /* the kernel's PID_MAX_LIMIT */
+
 /* In each hierarchy, GROUP_PREFIX and a random number name the cgroup that holds the limits. */
 #define GROUP_PREFIX "hutch-"
 #define GROUP_INIT "init"
@@ -109,6 +111,7 @@ struct groups {
     struct group bounded;                 /* GROUP_COMMANDS, where that holds the memory limit */
     const struct group *doing[JOB_COUNT]; /* NULL for a job that no cgroup does */
     bool swap_escapes;                    /* the host has swap, which the limit does not count */
+    unsigned keepers;                     /* in the cgroups, but not counted towards --pids */
     struct door init_door, command_door;
 };
 

@@ -12,8 +12,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define LEAST_PIDS 2      /* init and one command */
-#define MOST_PIDS 4194304 /* the kernel's PID_MAX_LIMIT */
+#define LEAST_PIDS 2 /* init and one command */
 #define ROOM_TO_GROW 4096
 #define CGROUP_FIX \
     "for a hard limit, see `hutch doctor`, or give --cgroup-parent a delegated cgroup"

@@ -38,13 +38,6 @@ def in_place(folder, mode="rw"):
     return "-v", f"{folder}:{folder}:{mode}"
 
 
-def is_alive(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    except (FileNotFoundError, ProcessLookupError):
-        return False
-
-
 def test_shell_cases(anyone):
     box = anyone.start(*CONFINED)
     for name, steps in CASES.items():
@@ -257,6 +250,43 @@ def test_limits_count_and_touch_only_the_sandbox(anyone):
         anyone("rm", "-f", box.name)
         assert bystander.poll() is None
         bystander.kill()
+
+
+def test_the_least_pids_limit_leaves_room_for_one_command(anyone):
+    box = anyone.start(*CONFINED, "--pids", "2")
+    assert box.call("stats")["pids"] == 1
+    assert box.call("exec", argv=["echo", "one"])["stdout"] == "one\n"
+    if box.info["enforced"]["pids"]["by"].startswith("cgroup"):
+        assert "fork" in box.call("exec", argv=["sh", "-c", "/bin/true; :"])["stderr"]
+
+
+# Not dumpable, as ssh-agent is not. The parent ends once the child is so.
+SHY_DAEMON = """
+import ctypes, os, time
+reader, writer = os.pipe()
+if os.fork() == 0:
+    os.setsid()
+    ctypes.CDLL(None).prctl(4, 0)
+    print(os.getpid(), flush=True)
+    os.closerange(0, 9)
+    time.sleep(30)
+    os.mkdir("outlived")
+else:
+    os.close(writer)
+    os.read(reader, 1)
+"""
+
+
+def test_a_daemon_that_proc_hides_ends_with_the_sandbox(user, caller):
+    folder = user.folder()
+    hide = 'mount -t proc -o hidepid=invisible,gid=1 proc /proc; exec "$@"'
+    private = ["unshare", "--mount", "--propagation", "private", "sh", "-ec", hide, "sh"]
+    as_user = ["setpriv", f"--reuid={user.uid}", f"--regid={user.uid}", "--clear-groups"]
+    run = [user.program, "run", *CONFINED, *in_place(folder), "-w", folder, "--"]
+    daemon = ["/usr/bin/python3", "-ISc", SHY_DAEMON]
+    done = caller("root", debian=False).host(*private, *as_user, *run, *daemon, env=user.env)
+    assert not (folder / "outlived").exists()
+    assert not Path(f"/proc/{int(done.stdout)}").exists()
 
 
 @pytest.mark.parametrize(
