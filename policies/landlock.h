@@ -19,8 +19,9 @@ struct ruleset {
     uint64_t handled;
 };
 
-/* Denies every kind of access to files that this kernel's Landlock knows. With `scoped`, it also
- * keeps signals and abstract sockets inside, where the kernel can. */
+/* Denies as much of ACCESS_ALL as this kernel knows. Later rights, to a device's ioctl and to a
+ * socket's path, are left to the filter and the broker, which hold those on every kernel. With
+ * `scoped`, it also keeps signals and abstract sockets inside, where the kernel can. */
 int ruleset_open(struct ruleset *ruleset, bool scoped, struct error *error);
 void ruleset_close(struct ruleset *ruleset);
 /* Allows as much of `access` as applies to that file or folder. */

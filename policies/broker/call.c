@@ -62,9 +62,10 @@ int call_read_path(const struct call *call, uint64_t address, char path[PATH_MAX
     ssize_t got = read_memory(call, address, path, PATH_MAX);
     if (got < 0)
         return -1;
-    if (!memchr(path, '\0', (size_t)got))
-        return refuse(got == PATH_MAX ? ENAMETOOLONG : EFAULT);
-    return call_translate_path(call, path);
+    if (memchr(path, '\0', (size_t)got))
+        return call_translate_path(call, path);
+    path[0] = '\0';
+    return refuse(got == PATH_MAX ? ENAMETOOLONG : EFAULT);
 }
 
 int call_open_fd(const struct call *call, int fd)

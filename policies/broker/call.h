@@ -38,6 +38,7 @@ int64_t outcome(long result);
 /* An argument that the kernel takes as an int. */
 int call_int(const struct call *call, size_t index);
 int call_read(const struct call *call, uint64_t address, void *data, size_t size);
+/* Leaves no text without an end in `path`, even if it fails. */
 int call_read_path(const struct call *call, uint64_t address, char path[PATH_MAX]);
 /* Rewrites a path through /proc/self, which in the broker would mean the broker. */
 int call_translate_path(const struct call *call, char path[PATH_MAX]);
