@@ -11,7 +11,7 @@ from collections import Counter
 from pathlib import Path
 
 from soak_family import expect, read_proc, status_of
-from soak_rig import Caller, Rig, Tally, cgroups_of, level_options
+from soak_rig import ASK_PROXY, Caller, Rig, Tally, cgroups_of, level_options
 from soak_tracer import Call, unlike_first
 
 # A machine that is short of memory, an outer seccomp filter, and two ways of an older kernel.
@@ -26,8 +26,6 @@ INFALLIBLE = re.compile(
 )
 UNHARMED = 100  # the command's status if no act succeeded; past it is the number of one that did
 GREETING = "the command ran"
-# Waits for the proxy, if there is one, so that all of its start lies within the run.
-ASK_PROXY = "at=${http_proxy#*//}; [[ $at ]] && { printf '?\\r\\n\\r\\n' >&3; read <&3; } 3<>/dev/tcp/${at/://}"
 STATUS_FIELDS = re.compile("NoNewPrivs|Seccomp.*|[UG]id|Groups")
 LIMIT_FILES = re.compile(r"(memory|pids|cpu)\.(max|swap.max|(memsw.)?limit_in_bytes|cfs_quota_us)")
 MANY = ["--memory=64m", "--pids=64", "--cpus=1", "--ulimit=nofile=200"]
@@ -170,7 +168,7 @@ class Trial:
     def run(self, target: Call | None, code: int = 0) -> str:
         """Returns what came of it."""
         tries = [f"{act} && exit {UNHARMED + n}" for n, act in enumerate(self.acts, 1)]
-        steps = [f"echo {GREETING}", "exec 2>/dev/null", f"({ASK_PROXY})", *tries]
+        steps = [f"echo {GREETING}", "exec 2>/dev/null", ASK_PROXY, *tries]
         text = "; ".join(steps)
         self.family.aim(target, code)
         self.family.on_exec, self.family.current_step, self.command = self.on_exec, "run", 0

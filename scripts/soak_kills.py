@@ -21,6 +21,7 @@ OF_THE_DISK = re.compile(
 ELSEWHERE = re.compile(
     r"^(pipe|socket|anon_inode):|^(self|N|dev|fd|pts)/|memfd:(?!input|output)|\.so\b"
 )
+TRIES_FOR_A_KILL = 3  # a moment that depends on timing may not come again
 
 
 @dataclass
@@ -63,19 +64,23 @@ def harm(rig: Rig, tally: Tally, plan: Iterable[tuple[str, Moment]], code: int) 
 
 
 def soak_kills(rig: Rig, tally: Tally) -> None:
-    """The programs take turns. Each is killed at each of its moments before any comes again."""
+    """The programs take turns. Each is killed at each of its moments before any comes again; a
+    program's forks, which may have very few, at each at most once."""
     by_program = defaultdict(list)
     for call, moment in survey(rig, tally):
         if not UNEVENTFUL.fullmatch(call.name):
             by_program[call.program].append((call, moment))
-    turns = {
-        f"kills of {program}, which has {len(moments):,} moments": itertools.cycle(
-            unlike_first(moments, tally.random)
-        )
-        for program, moments in by_program.items()
-    }
-    plan = ((what, next(moments)) for _ in range(tally.count) for what, moments in turns.items())
-    harm(rig, tally, plan, KILL)
+
+    def kills_of(program: str) -> Iterator[tuple[str, Moment]]:
+        moments = unlike_first(by_program[program], tally.random)
+        what = f"kills of {program}, which has {len(moments):,} moments"
+        tries = iter(moments) if program.endswith("child") else itertools.cycle(moments)
+        for moment in itertools.islice(tries, TRIES_FOR_A_KILL * tally.count):
+            if tally.done[what] < tally.count:
+                yield what, moment
+
+    turns = itertools.zip_longest(*map(kills_of, by_program))
+    harm(rig, tally, filter(None, itertools.chain.from_iterable(turns)), KILL)
 
 
 def is_of_the_disk(call: Call) -> bool:

@@ -28,6 +28,11 @@ PROGRAMS = ("bash", "sh", "cat", "head", "ls", "mkdir", "rm", "seq", "sleep", "s
 CONTROLLERS = {"", "memory", "pids", "cpu", "cpuacct", "freezer"}
 # hutch makes these in a store when it first needs them, and keeps them.
 FURNITURE = ("skeleton-1", "turns", "networks-1", "spent", "cache")
+# For bash: waits for the proxy, if there is one, so that all of its start lies within the run.
+ASK_PROXY = (
+    r"(at=${http_proxy#*//}; [[ $at ]] &&"
+    r" { printf '?\r\n\r\n' >&3; read <&3; } 3<>/dev/tcp/${at/://}) 2>/dev/null"
+)
 
 
 class Tally:

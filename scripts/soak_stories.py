@@ -5,7 +5,7 @@ import random
 from collections.abc import Callable
 
 from soak_family import Outcome, expect
-from soak_rig import IMAGE, Caller, level_options, tarball
+from soak_rig import ASK_PROXY, IMAGE, Caller, level_options, tarball
 
 # Longer than a pipe holds, so that they pass in pieces.
 OLD, NEW = (random.Random(seed).randbytes(150_000) for seed in (1, 2))
@@ -74,7 +74,8 @@ def either(outcome: Outcome, before: bytes, after: bytes) -> tuple[bytes, ...]:
 
 
 def run_with(play: Play, *options: str) -> None:
-    outcome = play.act("run", "run", *options, "--", "sh", "-c", "sleep 1000 & cat", given=NEW)
+    command = ["bash", "--norc", "-c", f"{ASK_PROXY}; sleep 1000 & cat"]
+    outcome = play.act("run", "run", *options, "--", *command, given=NEW)
     expect(outcome.status != 0 or outcome.output == NEW, f"lost output: {outcome}")
 
 
