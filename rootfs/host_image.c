@@ -95,8 +95,8 @@ int host_image_mount(const struct store *store, int root, struct error *error)
         if (lstat(path, &status) < 0 || S_ISLNK(status.st_mode))
             continue;
         uint64_t attributes = MOUNT_ATTR_RDONLY | MOUNT_ATTR_NODEV | MOUNT_ATTR_NOSUID;
-        if (bind_tree(AT_FDCWD, path, attributes, root, path, error) < 0 ||
-            cover_store(store, root, path, path, error) < 0)
+        AUTO_CLOSE int tree = bind_tree(AT_FDCWD, path, attributes, root, path, error);
+        if (tree < 0 || cover_store(store, tree, path, error) < 0)
             return -1;
     }
     return 0;

@@ -15,8 +15,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define UNMAPPED_ID 65534
-
 const char *id_mode_name(enum id_mode mode)
 {
     static const char *const names[] = {[IDS_SINGLE] = "single",
@@ -30,7 +28,9 @@ bool id_map_has_host_root(const struct id_map *map)
 {
     /* /proc belongs to the host's root, and shows as nobody's where that has no id. */
     struct stat proc;
-    return map->root_uid == 0 && (stat("/proc", &proc) < 0 || proc.st_uid != UNMAPPED_ID);
+    if (stat("/proc", &proc) < 0)
+        return true;
+    return proc.st_uid != UNMAPPED_ID && (map->root_uid == 0 || map->root_uid == proc.st_uid);
 }
 
 static pid_t spawn_mapper(const char *name, pid_t pid, unsigned root, unsigned others, int messages)

@@ -5,15 +5,10 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <limits.h>
-#include <linux/magic.h>
 #include <linux/openat2.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <sys/statfs.h>
-#include <unistd.h>
 
 /* A source had its links resolved when the sandbox was made. One on its path now could be the work
  * of a sandbox that has a folder above it as a volume. */
@@ -63,60 +58,44 @@ struct extra {
     size_t index;
 };
 
-/* A link in the image can lead a harmless-looking target to the root or into /proc, where a mount
- * would forge what init and the supervisor rely on. */
-static int check_target(const struct mount_plan *plan, const int *trees, int root,
-                        const struct extra *extra, struct error *error)
+/* The volume's own mount is the lower layer, and stays beneath. */
+static int overlay_volume(const struct mount_plan *plan, const struct extra *extra, int folder,
+                          struct error *error)
 {
-    const char *path = extra->target;
-    struct stat source = {.st_mode = S_IFDIR};
-    if (extra->tree >= 0 && fstat(extra->tree, &source) < 0)
-        return fail_errno(error, "cannot mount at %s", path);
-    AUTO_CLOSE int target = open_target(root, path, S_ISDIR(source.st_mode), error);
-    if (target < 0)
+    const char *source = plan->spec->volumes[extra->index].source;
+    AUTO_FREE char *upper = xasprintf(SANDBOX_VOLUME_UPPER, extra->index);
+    AUTO_CLOSE int top = mount_writable(plan, &extra->tree, 1, folder, upper, error);
+    if (top >= 0)
+        return move_tree(top, extra->tree, extra->target, error) < 0 ? -1 : take_fd(&top);
+    if (plan->flat) {
+        error_prepend(error, "the overlay volume %s: ", source);
         return -1;
-    struct stat top;
-    struct stat status;
-    struct statfs filesystem;
-    if (fstat(root, &top) < 0 || fstat(target, &status) < 0 || fstatfs(target, &filesystem) < 0)
-        return fail_errno(error, "cannot mount at %s", path);
-    if ((status.st_dev == top.st_dev && status.st_ino == top.st_ino) ||
-        filesystem.f_type == PROC_SUPER_MAGIC || filesystem.f_type == DEVPTS_SUPER_MAGIC)
-        return fail(error,
-                    "cannot mount at %s: it leads to /, /proc or /dev/pts; choose another "
-                    "path",
-                    path);
-    bool is_writable = extra->is_volume && plan->spec->volumes[extra->index].mode == VOLUME_RW;
-    return plan->spec->nested && !is_writable ? check_mount_stays(plan, trees, target, path, error)
-                                              : 0;
-}
-
-static int mount_volume(const struct mount_plan *plan, size_t index, int tree, int folder, int root,
-                        struct error *error)
-{
-    const struct volume *volume = &plan->spec->volumes[index];
-    if (attach_tree(tree, root, volume->target, error) < 0 ||
-        (volume->mode == VOLUME_RW && guard_volume(plan, volume, tree, error) < 0))
-        return -1;
-    if (volume->mode == VOLUME_OVERLAY) {
-        char upper[32];
-        snprintf(upper, sizeof(upper), SANDBOX_VOLUME_UPPER, index);
-        if (plan->flat && mount_flat(plan, tree, &tree, 1, folder, upper, error) < 0) {
-            error_prepend(error, "the overlay volume %s: ", volume->source);
-            return -1;
-        }
-        if (!plan->flat && mount_overlay(tree, &tree, 1, folder, upper, plan->throwaway, error) < 0)
-            return fail_hint(
-                error,
-                "the overlay volume %s must be a folder with no mount beneath "
-                "it, on a local filesystem%s",
-                volume->source,
-                plan->idmapped_count > 0 ? ", and for root it needs Linux 5.19 or later" : "");
     }
-    return cover_store(plan->store, root, volume->source, volume->target, error);
+    return fail_hint(error,
+                     "the overlay volume %s must be a folder with no mount beneath it, on a local "
+                     "filesystem%s",
+                     source,
+                     plan->idmapped_count > 0 ? ", and for root it needs Linux 5.19 or later" : "");
 }
 
-static int mount_tmpfs(const struct tmpfs *tmpfs, int root, struct error *error)
+/* The guards go by the mount's descriptor, since its path is the image's to bend. */
+static int finish_volume(const struct mount_plan *plan, const struct extra *extra, int folder,
+                         int root, struct error *error)
+{
+    const struct volume *volume = &plan->spec->volumes[extra->index];
+    AUTO_CLOSE int overlay = -1;
+    if (volume->mode == VOLUME_OVERLAY &&
+        (overlay = overlay_volume(plan, extra, folder, error)) < 0)
+        return -1;
+    int top = overlay < 0 ? extra->tree : overlay;
+    if ((volume->mode == VOLUME_RW && guard_volume(plan, volume, top, error) < 0) ||
+        cover_store(plan->store, top, volume->source, error) < 0)
+        return -1;
+    /* Or a mount that is meant to guard a part of this one would land elsewhere. */
+    return check_leads_to(root, volume->target, top, error);
+}
+
+static int mount_tmpfs(const struct tmpfs *tmpfs, int target, struct error *error)
 {
     AUTO_BUFFER struct buffer options = {0};
     buffer_printf(&options, "mode=%o", (unsigned)tmpfs->mode);
@@ -124,7 +103,29 @@ static int mount_tmpfs(const struct tmpfs *tmpfs, int root, struct error *error)
         buffer_printf(&options, ",size=%" PRIu64, tmpfs->size);
     unsigned long flags =
         MS_NOSUID | MS_NODEV | (tmpfs->noexec ? MS_NOEXEC : 0) | (tmpfs->read_only ? MS_RDONLY : 0);
-    return mount_new(root, tmpfs->target, "tmpfs", flags, options.data, error);
+    return mount_at(target, tmpfs->target, "tmpfs", flags, options.data, error);
+}
+
+/* The target is looked up once: it may lie in a volume that another sandbox is changing. */
+static int mount_extra(const struct mount_plan *plan, const struct extra *extra, const int *trees,
+                       int folder, int root, struct error *error)
+{
+    const struct mounts_spec *spec = plan->spec;
+    const char *path = extra->target;
+    AUTO_CLOSE int target = extra->tree < 0 ? open_target(root, path, true, error)
+                                            : open_target_for(extra->tree, root, path, error);
+    bool is_writable = extra->is_volume && spec->volumes[extra->index].mode == VOLUME_RW;
+    if (target < 0 ||
+        (spec->nested && !is_writable && check_mount_stays(plan, trees, target, path, error) < 0))
+        return -1;
+    if (extra->tmpfs)
+        return mount_tmpfs(extra->tmpfs, target, error);
+    if (extra->tree < 0)
+        return mount_nested(plan, trees + spec->volume_count + spec->device_count, folder, target,
+                            root, error);
+    if (move_tree(extra->tree, target, path, error) < 0)
+        return -1;
+    return extra->is_volume ? finish_volume(plan, extra, folder, root, error) : 0;
 }
 
 static int compare_targets(const void *left, const void *right)
@@ -159,19 +160,8 @@ int mount_extras(const struct mount_plan *plan, const int *trees, int folder, in
 
     /* A parent sorts before what is mounted inside it. */
     qsort(extras, count, sizeof(*extras), compare_targets);
-    for (const struct extra *extra = extras; extra < extras + count; extra++) {
-        int result = check_target(plan, trees, root, extra, error);
-        if (result == 0 && extra->is_volume)
-            result = mount_volume(plan, extra->index, extra->tree, folder, root, error);
-        else if (result == 0 && extra->tmpfs)
-            result = mount_tmpfs(extra->tmpfs, root, error);
-        else if (result == 0 && extra->tree < 0)
-            result = mount_nested(plan, trees + spec->volume_count + spec->device_count, folder,
-                                  root, error);
-        else if (result == 0)
-            result = attach_tree(extra->tree, root, extra->target, error);
-        if (result < 0)
+    for (size_t i = 0; i < count; i++)
+        if (mount_extra(plan, &extras[i], trees, folder, root, error) < 0)
             return -1;
-    }
     return 0;
 }

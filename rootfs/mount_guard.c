@@ -8,19 +8,24 @@
 #include <string.h>
 #include <unistd.h>
 
-/* What is missing, or closed to the caller, is out of every command's reach too. After any other
- * failure the path may well be there, and must not go unguarded. */
-static int unless_out_of_reach(const char *path, struct error *error)
+/* After any other failure the path may well be there, and must not go unguarded. A folder that is
+ * closed to the caller may have been closed by a command, which can open it again. */
+static int unless_missing(const char *path, struct error *error)
 {
-    return errno == ENOENT || errno == ENOTDIR || errno == EACCES
+    return errno == ENOENT || errno == ENOTDIR
                ? 0
                : fail_errno(error, "cannot look up %s, to protect it", path);
 }
 
-int guard_resolve(const char *path, char **real, struct error *error)
+static int resolve(const char *path, char **real, struct error *error)
 {
     *real = realpath(path, NULL);
-    return *real ? 0 : unless_out_of_reach(path, error);
+    return *real ? 0 : unless_missing(path, error);
+}
+
+int guard_resolve(const char *path, char **real, struct error *error)
+{
+    return resolve(path, real, error) < 0 && error->code != EACCES ? -1 : 0;
 }
 
 /* Lists every folder and link that a look-up of the absolute `path` passes, by where it really is.
@@ -31,7 +36,7 @@ static int add_way(struct strings *way, const char *path, struct error *error)
         AUTO_FREE char *before = xstrndup(path, (size_t)(name - path));
         AUTO_FREE char *own_name = xstrndup(name, strcspn(name, "/"));
         AUTO_FREE char *folder = NULL;
-        int result = guard_resolve(before, &folder, error);
+        int result = resolve(before, &folder, error);
         name += strlen(own_name);
         if (!folder)
             return result;
@@ -41,7 +46,7 @@ static int add_way(struct strings *way, const char *path, struct error *error)
         char target[PATH_MAX] = "";
         bool is_link = readlink(step, target, sizeof(target) - 1) > 0;
         if (!is_link && errno != EINVAL)
-            return unless_out_of_reach(step, error);
+            return unless_missing(step, error);
         if (strings_contain(way, step))
             continue;
         strings_add(way, step);
@@ -68,7 +73,7 @@ int guards_find(struct mount_plan *plan, struct error *error)
     for (size_t i = 0; i < COUNT(parts); i++) {
         AUTO_FREE char *path = installed_path(parts[i]);
         AUTO_FREE char *real = NULL;
-        if (guard_resolve(path, &real, error) < 0 || add_way(&plan->pinned, path, error) < 0)
+        if (resolve(path, &real, error) < 0 || add_way(&plan->pinned, path, error) < 0)
             return -1;
         if (real)
             strings_add(&plan->own_files, real);
@@ -96,8 +101,7 @@ int guard_volume(const struct mount_plan *plan, const struct volume *volume, int
         if (!inside || !*inside)
             continue;
         uint64_t attributes = is_own_file(plan, path) ? MOUNT_ATTR_RDONLY : 0;
-        /* What this process cannot reach, no command can: they all have fewer rights. */
-        if (bind_onto_itself(tree, inside, attributes, error) < 0 && error->code != EACCES) {
+        if (bind_onto_itself(tree, inside, attributes, error) < 0) {
             error_prepend(error, "cannot protect hutch's files in the volume %s: ", volume->source);
             return -1;
         }

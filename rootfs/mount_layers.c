@@ -141,6 +141,7 @@ int mounts_detach(struct mount_plan *plan, struct error *error)
     const struct store *store = plan->store;
     if (guards_find(plan, error) < 0)
         return -1;
+    plan->has_host_root = id_map_has_host_root(&store->ids);
     plan->flat = needs_flat_copies(plan);
     if (plan->spec->nested && nested_plan(plan, error) < 0)
         return -1;

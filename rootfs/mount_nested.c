@@ -36,11 +36,11 @@ static int write_files(const struct strings *pairs, int top, struct error *error
     return 0;
 }
 
-int mount_nested(const struct mount_plan *plan, const int *trees, int folder, int root,
+int mount_nested(const struct mount_plan *plan, const int *trees, int folder, int target, int root,
                  struct error *error)
 {
     const struct strings *pairs = &plan->nested_mounts;
-    if (mount_new(root, NESTED_PREFIX, "tmpfs", MS_NOSUID | MS_NODEV, "mode=755", error) < 0)
+    if (mount_at(target, NESTED_PREFIX, "tmpfs", MS_NOSUID | MS_NODEV, "mode=755", error) < 0)
         return -1;
     AUTO_CLOSE int top = open_target(root, NESTED_PREFIX, true, error);
     if (top < 0 || write_files(&plan->nested_files, top, error) < 0)
@@ -48,7 +48,9 @@ int mount_nested(const struct mount_plan *plan, const int *trees, int folder, in
     for (size_t i = 0; i < pairs->count / 2; i++)
         if (trees[i] >= 0 && attach_tree(trees[i], root, pairs->items[2 * i], error) < 0)
             return -1;
-    if (bind_tree(folder, SANDBOX_NESTED, MOUNT_ATTR_NODEV, root, NESTED_VOLUME, error) < 0)
+    AUTO_CLOSE int volume =
+        bind_tree(folder, SANDBOX_NESTED, MOUNT_ATTR_NODEV, root, NESTED_VOLUME, error);
+    if (volume < 0)
         return -1;
     return make_read_only(top) < 0 ? fail_errno(error, "cannot make " NESTED_PREFIX " read-only")
                                    : 0;

@@ -36,7 +36,7 @@ static int open_or_make(int root, const char *path, bool is_directory)
     return made < 0 && errno != EEXIST ? -1 : open_in_root(root, path);
 }
 
-int open_target(int root, const char *path, bool is_directory, struct error *error)
+int open_inside(int root, const char *path, bool is_directory, struct error *error)
 {
     AUTO_CLOSE int target = open_or_make(root, path, is_directory);
     struct stat status;
@@ -48,12 +48,56 @@ int open_target(int root, const char *path, bool is_directory, struct error *err
     return take_fd(&target);
 }
 
-int mount_new(int root, const char *path, const char *type, unsigned long flags,
-              const char *options, struct error *error)
+/* A link that the image or an earlier command left can lead any path to the root or into /proc,
+ * where a mount would forge what init and the supervisor rely on. */
+int open_target(int root, const char *path, bool is_directory, struct error *error)
 {
-    AUTO_CLOSE int target = open_target(root, path, true, error);
+    AUTO_CLOSE int target = open_inside(root, path, is_directory, error);
     if (target < 0)
         return -1;
+    struct stat top;
+    struct stat status;
+    struct statfs filesystem;
+    if (fstat(root, &top) < 0 || fstat(target, &status) < 0 || fstatfs(target, &filesystem) < 0)
+        return fail_errno(error, "cannot mount at %s", path);
+    if ((status.st_dev == top.st_dev && status.st_ino == top.st_ino) ||
+        filesystem.f_type == PROC_SUPER_MAGIC || filesystem.f_type == DEVPTS_SUPER_MAGIC)
+        return fail(error,
+                    "cannot mount at %s: it leads to /, /proc or /dev/pts; choose another path",
+                    path);
+    return take_fd(&target);
+}
+
+/* Init's capabilities do not open a folder whose owner or group has no id here. But a command can
+ * take on whichever of the two has one, and as the owner change the mode. */
+static bool is_foreign(int folder)
+{
+    struct stat status;
+    return fstat(folder, &status) == 0 && status.st_uid == UNMAPPED_ID &&
+           status.st_gid == UNMAPPED_ID;
+}
+
+/* Follows no link. Leaves `*place` at -1 if the way is closed to every command. */
+static int open_below(int tree, const char *path, int *place, struct error *error)
+{
+    AUTO_FREE char *names = xstrdup(path);
+    AUTO_CLOSE int reached = -1;
+    for (char *rest = names, *name; (name = strsep(&rest, "/"));) {
+        AUTO_CLOSE int previous = take_fd(&reached);
+        int folder = previous < 0 ? tree : previous;
+        reached = openat(folder, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+        if (reached < 0) {
+            error_set_errno(error, "cannot look up %s", path);
+            return error->code == EACCES && is_foreign(folder) ? 0 : -1;
+        }
+    }
+    *place = take_fd(&reached);
+    return 0;
+}
+
+int mount_at(int target, const char *path, const char *type, unsigned long flags,
+             const char *options, struct error *error)
+{
     char name[16];
     snprintf(name, sizeof(name), "%d", target);
     if (mount(type, name, type, flags, options) < 0)
@@ -61,38 +105,11 @@ int mount_new(int root, const char *path, const char *type, unsigned long flags,
     return 0;
 }
 
-/* The kernel refuses a layer that was mounted volatile before, in case the machine has crashed
- * since. No throwaway sandbox is resumed in a later boot. */
-static void clear_volatile_mark(int folder, const char *upper)
+int mount_new(int root, const char *path, const char *type, unsigned long flags,
+              const char *options, struct error *error)
 {
-    AUTO_FREE char *path = xasprintf(WORK_FOLDER "/work/incompat/volatile/dirty", upper);
-    for (int level = 0; level < 3 && unlinkat(folder, path, level ? AT_REMOVEDIR : 0) == 0; level++)
-        *strrchr(path, '/') = '\0';
-}
-
-int mount_overlay(int target, const int *lowers, size_t lower_count, int folder, const char *upper,
-                  bool throwaway, struct error *error)
-{
-    /* Descriptor numbers as names need no escaping, show no host path inside, and let many layers
-     * fit the one page that the options may fill. */
-    AUTO_BUFFER struct buffer options = {.limit = 4095};
-    buffer_printf(&options, "userxattr,upperdir=%d/%s,workdir=%d/" WORK_FOLDER, folder, upper,
-                  folder, upper);
-    /* Without this, unmounting syncs the whole filesystem that the store is on. */
-    if (throwaway) {
-        clear_volatile_mark(folder, upper);
-        buffer_append_text(&options, ",volatile");
-    }
-    for (size_t i = 0; i < lower_count; i++)
-        buffer_printf(&options, "%s%d", i == 0 ? ",lowerdir=" : ":", lowers[i]);
-    if (options.overflowed)
-        return fail(error, "the image has too many layers (%zu)", lower_count);
-
-    char name[16];
-    snprintf(name, sizeof(name), "%d", target);
-    if (mount("overlay", name, "overlay", MS_NODEV, options.data) < 0)
-        return fail_errno(error, "cannot mount an overlay");
-    return 0;
+    AUTO_CLOSE int target = open_target(root, path, true, error);
+    return target < 0 ? -1 : mount_at(target, path, type, flags, options, error);
 }
 
 static int set_attributes(int mount, unsigned flags, struct mount_attr attributes)
@@ -122,12 +139,17 @@ int move_tree(int tree, int target, const char *path, struct error *error)
     return 0;
 }
 
-int attach_tree(int tree, int root, const char *path, struct error *error)
+int open_target_for(int tree, int root, const char *path, struct error *error)
 {
     struct stat source;
     if (fstat(tree, &source) < 0)
         return fail_errno(error, "cannot mount at %s", path);
-    AUTO_CLOSE int target = open_target(root, path, S_ISDIR(source.st_mode), error);
+    return open_target(root, path, S_ISDIR(source.st_mode), error);
+}
+
+int attach_tree(int tree, int root, const char *path, struct error *error)
+{
+    AUTO_CLOSE int target = open_target_for(tree, root, path, error);
     return target < 0 ? -1 : move_tree(tree, target, path, error);
 }
 
@@ -135,23 +157,42 @@ int bind_tree(int dir, const char *source, uint64_t attributes, int root, const 
               struct error *error)
 {
     AUTO_CLOSE int tree = detach_tree(dir, source, attributes, error);
-    return tree < 0 ? -1 : attach_tree(tree, root, path, error);
+    return tree < 0 || attach_tree(tree, root, path, error) < 0 ? -1 : take_fd(&tree);
 }
 
-int bind_onto_itself(int dir, const char *path, uint64_t attributes, struct error *error)
+int bind_onto_itself(int tree, const char *path, uint64_t attributes, struct error *error)
 {
-    AUTO_CLOSE int place = open_resolved(dir, path, O_PATH | O_NOFOLLOW, 0, RESOLVE_NO_SYMLINKS);
-    AUTO_CLOSE int tree = place < 0 ? -1 : detach_tree(place, "", attributes, error);
-    if (tree < 0)
-        return fail_errno(error, "cannot mount %s", path);
-    return move_tree(tree, place, path, error);
+    AUTO_CLOSE int place = -1;
+    int result = open_below(tree, path, &place, error);
+    if (place < 0)
+        return result;
+    AUTO_CLOSE int copy = detach_tree(place, "", attributes, error);
+    return copy < 0 ? fail_errno(error, "cannot mount %s", path)
+                    : move_tree(copy, place, path, error);
+}
+
+int check_leads_to(int root, const char *path, int tree, struct error *error)
+{
+    AUTO_CLOSE int found = open_in_root(root, path);
+    struct statx there;
+    struct statx wanted;
+    if (found < 0 || statx(found, "", AT_EMPTY_PATH, STATX_MNT_ID, &there) < 0 ||
+        statx(tree, "", AT_EMPTY_PATH, STATX_MNT_ID, &wanted) < 0 ||
+        there.stx_mnt_id != wanted.stx_mnt_id)
+        return fail(error,
+                    "a link in the sandbox makes %s a path that leads elsewhere once it is "
+                    "mounted on; choose another path",
+                    path);
+    return 0;
 }
 
 int bind_file(int dir, const char *name, bool read_only, int root, const char *path,
               struct error *error)
 {
-    if (read_only)
-        return bind_tree(dir, name, MOUNT_ATTR_RDONLY, root, path, error);
+    if (read_only) {
+        AUTO_CLOSE int tree = bind_tree(dir, name, MOUNT_ATTR_RDONLY, root, path, error);
+        return tree < 0 ? -1 : 0;
+    }
     AUTO_CLOSE int target = open_target(root, path, false, error);
     if (target < 0)
         return -1;
@@ -173,24 +214,22 @@ int make_read_only(int mount)
     return set_attributes(mount, 0, (struct mount_attr){.attr_set = MOUNT_ATTR_RDONLY});
 }
 
-int cover_folder(int root, const char *path, struct error *error)
+int cover_folder(int tree, const char *path, struct error *error)
 {
-    AUTO_CLOSE int existing = open_in_root(root, path);
-    /* What this process cannot reach, no command can: they all have fewer rights. */
-    if (existing < 0 && (errno == ENOENT || errno == EACCES))
-        return 0;
-    return mount_new(root, path, "tmpfs", MS_RDONLY | MS_NOSUID | MS_NODEV | MS_NOEXEC, "mode=555",
-                     error);
+    AUTO_CLOSE int place = -1;
+    if (open_below(tree, path, &place, error) < 0)
+        return error->code == ENOENT ? 0 : -1;
+    return place < 0 ? 0 : mount_at(place, path, "tmpfs", MS_RDONLY | INERT, "mode=555", error);
 }
 
-int cover_store(const struct store *store, int root, const char *source, const char *target,
-                struct error *error)
+int cover_store(const struct store *store, int tree, const char *source, struct error *error)
 {
     const char *rest = path_within(store->path, source);
-    if (!rest)
+    /* In a flat copy, which leaves the store out, a file may have taken a folder's place. */
+    if (!rest || cover_folder(tree, rest, error) == 0 || error->code == ENOTDIR)
         return 0;
-    AUTO_FREE char *inside = xasprintf("%s/%s", target, rest);
-    return cover_folder(root, inside, error);
+    error_prepend(error, "cannot hide the store in %s: ", source);
+    return -1;
 }
 
 int open_read_only_copy(const char *path, struct error *error)

@@ -2,8 +2,10 @@
  * namespaces. */
 #include "rootfs/mount_private.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <linux/openat2.h>
 #include <stdio.h>
@@ -12,8 +14,6 @@
 #include <sys/statvfs.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
-
-#define INERT (MS_NOSUID | MS_NODEV | MS_NOEXEC)
 
 /* In a user namespace, a new /proc or /sys must keep the way in which the host's records times. */
 static unsigned long atime_flags_of(const char *path)
@@ -75,7 +75,7 @@ static int hide_apt_proxy(int hidden, int root, struct error *error)
 {
     static const char path[] = "/etc/apt/apt.conf.d/80hutch-network";
     AUTO_CLOSE int existing =
-        open_resolved(root, path, O_PATH, 0, RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS);
+        open_resolved(root, path, O_PATH, 0, RESOLVE_IN_ROOT | RESOLVE_NO_SYMLINKS);
     if (existing < 0)
         return 0;
     if (create_file(hidden, "apt", 0644, "// Under an allow-list, apt uses $http_proxy.\n") < 0)
@@ -138,64 +138,76 @@ static int mount_dev(const struct mount_plan *plan, const struct host_files *hos
     return mount_new(root, "/dev/shm", "tmpfs", MS_NOSUID | MS_NODEV, options, error);
 }
 
-static int cover_folders(int root, const char *const *paths, size_t count, struct error *error)
+static int cover_folders(int tree, const char *const *paths, size_t count, struct error *error)
 {
     for (size_t i = 0; i < count; i++)
-        if (cover_folder(root, paths[i], error) < 0)
+        if (cover_folder(tree, paths[i], error) < 0)
             return -1;
     return 0;
 }
 
 /* The host's comes with other filesystems beneath it, which are none of the sandbox's business. */
-static int bind_sysfs(int root, struct error *error)
+static int bind_sysfs(const struct mount_plan *plan, int root, struct error *error)
 {
     static const char *const beneath[] = {
-        "/sys/fs/cgroup",    "/sys/fs/bpf",         "/sys/fs/pstore",       "/sys/firmware",
-        "/sys/kernel/debug", "/sys/kernel/tracing", "/sys/kernel/security",
+        "fs/cgroup",    "fs/bpf",         "fs/pstore",       "firmware",
+        "kernel/debug", "kernel/tracing", "kernel/security",
     };
-    if (bind_tree(AT_FDCWD, "/sys", MOUNT_ATTR_RDONLY | MOUNT_ATTR_NODEV, root, "/sys", error) < 0)
+    static const char *const hosts_links[] = {"class/net", "devices/virtual/net"};
+    AUTO_CLOSE int sys =
+        bind_tree(AT_FDCWD, "/sys", MOUNT_ATTR_RDONLY | MOUNT_ATTR_NODEV, root, "/sys", error);
+    if (sys < 0 || cover_folders(sys, beneath, COUNT(beneath), error) < 0)
         return -1;
-    return cover_folders(root, beneath, COUNT(beneath), error);
+    return plan->host_network ? 0 : cover_folders(sys, hosts_links, COUNT(hosts_links), error);
 }
 
 static int mount_sysfs(const struct mount_plan *plan, int root, struct error *error)
 {
     /* Only the owner of a network namespace may mount a sysfs for it. */
     if (plan->host_network)
-        return bind_sysfs(root, error);
+        return bind_sysfs(plan, root, error);
     if (mount_new(root, "/sys", "sysfs", INERT | MS_RDONLY | atime_flags_of("/sys"), NULL, error) ==
         0)
         return 0;
-    /* A new one would show what a container masks, so the kernel refuses it. The container's own
-     * serves, but lists the wrong network's links. */
-    static const char *const links[] = {"/sys/class/net", "/sys/devices/virtual/net"};
-    if (error->code != EPERM || bind_sysfs(root, error) < 0)
-        return -1;
-    return cover_folders(root, links, COUNT(links), error);
+    /* A new one would show what a container masks, so the kernel refuses it. */
+    return error->code == EPERM ? bind_sysfs(plan, root, error) : -1;
 }
 
-/* Much of /proc and /sys asks only for the host's uid 0, with no capability. */
+static int guard_proc_entry(int root, int proc, const struct dirent *entry, struct error *error)
+{
+    static const char hidden[] = "@(acpi|asound|dynamic_debug|kcore|keys|kpage*|latency_stats|"
+                                 "sched_debug|scsi|timer_list)";
+    const char *name = entry->d_name;
+    if (fnmatch(hidden, name, FNM_EXTMATCH) != 0)
+        return bind_onto_itself(proc, name, MOUNT_ATTR_RDONLY, error);
+    if (entry->d_type == DT_DIR)
+        return cover_folder(proc, name, error);
+    AUTO_CLOSE int place = openat(proc, name, O_PATH | O_CLOEXEC);
+    if (place < 0)
+        return fail_errno(error, "cannot look up %s", name);
+    AUTO_CLOSE int empty = detach_tree(root, "dev/null", 0, error);
+    return empty < 0 ? -1 : move_tree(empty, place, name, error);
+}
+
+/* Much of /proc and /sys asks only for the host's uid 0, with no capability. As the owner, that can
+ * also change the mode of any file of /proc for the whole machine, so only the folders of processes
+ * stay writable. */
 static int guard_from_host_root(int root, struct error *error)
 {
-    static const char *const read_only[] = {"/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys",
-                                            "/proc/sysrq-trigger"};
-    static const char *const hidden_files[] = {
-        "/proc/kcore",      "/proc/keys",        "/proc/latency_stats", "/proc/timer_list",
-        "/proc/kpageflags", "/proc/sched_debug", "/proc/kpagecount",    "/proc/kpagecgroup",
-    };
-    static const char *const hidden_folders[] = {
-        "/proc/acpi",          "/proc/asound",  "/proc/scsi",
-        "/proc/dynamic_debug", "/sys/firmware", "/sys/devices/virtual/powercap",
-    };
-    for (size_t i = 0; i < COUNT(read_only); i++)
-        if (faccessat(root, read_only[i] + 1, F_OK, 0) == 0 &&
-            bind_tree(root, read_only[i] + 1, MOUNT_ATTR_RDONLY, root, read_only[i], error) < 0)
+    static const char *const hidden[] = {"sys/firmware", "sys/devices/virtual/powercap"};
+    AUTO_DIR DIR *proc = open_dir(root, "proc");
+    if (!proc)
+        return fail_errno(error, "cannot list /proc");
+    for (const struct dirent *entry; errno = 0, (entry = next_entry(proc));) {
+        bool is_of_process = isdigit((unsigned char)*entry->d_name) || entry->d_type == DT_LNK;
+        if (!is_of_process && guard_proc_entry(root, dirfd(proc), entry, error) < 0) {
+            error_prepend(error, "cannot guard /proc: ");
             return -1;
-    for (size_t i = 0; i < COUNT(hidden_files); i++)
-        if (faccessat(root, hidden_files[i] + 1, F_OK, 0) == 0 &&
-            bind_tree(root, "dev/null", 0, root, hidden_files[i], error) < 0)
-            return -1;
-    return cover_folders(root, hidden_folders, COUNT(hidden_folders), error);
+        }
+    }
+    if (errno)
+        return fail_errno(error, "cannot list /proc");
+    return cover_folders(root, hidden, COUNT(hidden), error);
 }
 
 int mount_proc_and_dev(const struct mount_plan *plan, const struct host_files *host, int root,
@@ -216,5 +228,5 @@ int mount_sys(const struct mount_plan *plan, int root, struct error *error)
 {
     if (mount_sysfs(plan, root, error) < 0)
         return -1;
-    return id_map_has_host_root(&plan->store->ids) ? guard_from_host_root(root, error) : 0;
+    return plan->has_host_root ? guard_from_host_root(root, error) : 0;
 }

@@ -60,20 +60,13 @@ static int detach_tools(const struct mount_plan *plan, int *tree, struct error *
 static int mount_root(const struct mount_plan *plan, int folder, const int *lowers, int count,
                       struct error *error)
 {
-    /* Any folder serves as the mount point; this one exists already. */
-    int target = open_folder(folder, SANDBOX_UPPER, error);
-    if (target < 0)
-        return -1;
-    if (plan->flat &&
-        mount_flat(plan, target, lowers, (size_t)count, folder, SANDBOX_UPPER, error) < 0)
-        return -1;
-    if (!plan->flat && mount_overlay(target, lowers, (size_t)count, folder, SANDBOX_UPPER,
-                                     plan->throwaway, error) < 0)
+    int root = mount_writable(plan, lowers, (size_t)count, folder, SANDBOX_UPPER, error);
+    if (root < 0 && !plan->flat)
         return fail_hint(error,
                          "the filesystem of the store %s may not support that: set HUTCH_HOME to "
                          "a folder on ext4, xfs or btrfs",
                          plan->store->path);
-    return open_folder(folder, SANDBOX_UPPER, error);
+    return root;
 }
 
 static int build(const struct mount_plan *plan,
@@ -118,7 +111,7 @@ static int build(const struct mount_plan *plan,
         return -1;
 
     /* Read-only comes last, since mount points and the working directory have to be made. */
-    if (plan->workdir && open_target(root, plan->workdir, true, error) < 0)
+    if (plan->workdir && open_inside(root, plan->workdir, true, error) < 0)
         return -1;
     if (spec->read_only && make_read_only(root) < 0)
         return fail_errno(error, "cannot make the root read-only");

@@ -80,6 +80,7 @@ struct mount_plan {
     bool hides_apt_proxy; /* the one that a bootstrap wrote into the image */
     bool host_network;
     bool throwaway;
+    bool has_host_root;        /* see id_map_has_host_root */
     bool flat;                 /* copies take the place of overlays */
     int idmapped[MAX_VOLUMES]; /* under IDS_SHIFTED, each volume as a detached mount */
     size_t idmapped_count;
@@ -118,7 +119,8 @@ int tools_check(const char *cache, const struct store *store, const struct mount
 /* For a sandbox with no mounts. Fills in `pinned` and `own_files` from the plan's store and spec.
  */
 int guards_find(struct mount_plan *plan, struct error *error);
-/* realpath(3) for a path that is to be protected. Leaves `*real` NULL if it is out of reach. */
+/* realpath(3) for a path that is to be protected. Leaves `*real` NULL if it is missing or closed.
+ */
 int guard_resolve(const char *path, char **real, struct error *error);
 /* The machine's files and folders that the image "host" shows. */
 void host_image_paths(struct strings *found);

@@ -147,7 +147,7 @@ static int check_nothing_is_pinned(const struct mount_plan *plan, struct error *
 
 int nested_plan(struct mount_plan *plan, struct error *error)
 {
-    if (id_map_has_host_root(&plan->store->ids))
+    if (plan->has_host_root)
         return fail(error, "cannot nest here: the sandbox's root would be the host's root, and "
                            "only covers on /proc and /sys hold that in; run hutch as an ordinary "
                            "user, as with `docker run --user`");

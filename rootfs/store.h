@@ -7,6 +7,8 @@
 
 /* Every mode but IDS_SINGLE maps exactly the ids below this. */
 #define ID_COUNT 65536
+/* What stat shows for a user or group that has no id in the namespace. */
+#define UNMAPPED_ID 65534
 
 enum id_mode {
     IDS_SINGLE,    /* root is the caller, and there is no other id */

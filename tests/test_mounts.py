@@ -238,3 +238,67 @@ def test_a_source_that_a_sandbox_swapped_for_a_link_is_refused_on_resume(each_hu
     assert (outer / "up/inner/key").read_text() == "secret"
     each_hutch("stop", box.name)
     assert "through a link" in each_hutch("resume", box.name, status=125).stderr
+
+
+@pytest.mark.parametrize("mode", ["rw", "ro", "overlay"])
+def test_a_link_that_its_own_volume_hides_leaves_no_store_uncovered(hutch, mode):
+    store = busybox_image(hutch, {"x/y/any": ".", "plain": "/x", "hidden": "/x/y/.."})
+
+    def listing(target, **checks):
+        volume = f"{store.home.parent}:{target}:{mode}"
+        return sh(store, "ls -A /x/store", "--image", "tiny", "-v", volume, **checks)
+
+    assert listing("/plain").stdout == ""
+    assert "leads elsewhere" in listing("/hidden", status=125).stderr
+
+
+def test_a_link_that_its_own_volume_changes_leads_no_read_only_mount_astray(hutch):
+    project = hutch.folder({"guarded/file": ""})
+    (project / "link").symlink_to("/tmp")
+    store = busybox_image(hutch, {"x/link": ".", "w": "/x/link"})
+    options = ["--image", "tiny", "-v", f"{project}:/w", "-v", f"{project}/guarded:/w/guarded:ro"]
+    assert "leads elsewhere" in sh(store, "rm /x/guarded/file", *options, status=125).stderr
+
+
+def test_a_link_in_an_image_leads_none_of_hutchs_own_mounts_into_proc(hutch):
+    store = busybox_image(hutch, {"etc/apt/apt.conf.d/80hutch-network": "/proc/1/stat"})
+    options = ["--image", "tiny", "--allow-host", "allowed.test"]
+    assert sh(store, "cat /proc/1/stat", *options).stdout.startswith("1 (hutch-init)")
+
+
+def test_a_link_that_a_sandbox_left_leads_none_of_hutchs_own_mounts_into_proc(hutch):
+    box = hutch.start("--image", "host")
+    hutch("stop", box.name)
+    # A command can do this where it may nest, or where its root is a flat copy.
+    etc = hutch.home / "sandboxes" / box.name / "upper/etc"
+    hutch.host("sh", "-ec", f"mkdir -p {etc}; ln -s /proc/1/stat {etc}/hosts")
+    assert "leads to /, /proc" in hutch("resume", box.name, status=125).stderr
+
+
+def test_a_folder_that_a_sandbox_closed_does_not_leave_hutch_unguarded_on_resume(hutch):
+    project = hutch.folder()
+    hutch.host("cp", "-r", hutch.program.parent.parent, project / "venv")
+    inner = hutch.with_empty_store()
+    inner.program = project / "venv/bin/hutch"
+    box = inner.start("--image", "host", "-v", f"{project}:/v")
+    box.out("chmod 0 /v/venv/share")
+    inner("stop", box.name)
+    refused = inner("resume", box.name, status=None)
+    (project / "venv/share").chmod(0o755)
+    assert (refused.returncode, "to protect it" in refused.stderr) == (125, True)
+    inner("resume", box.name)
+
+
+def test_a_store_behind_a_folder_that_only_init_cannot_pass_is_not_left_uncovered(caller):
+    store = caller("root", debian=False).with_empty_store()
+    volume = store.folder({"closed/file": ""})
+    store.env["HUTCH_HOME"] = f"{volume}/closed/store"
+    (volume / "closed").chmod(0o750)
+
+    def listing(group, **checks):
+        os.chown(volume / "closed", 100000, group)
+        run = [store.program, "run", "--image", "host", "-u", "0:50", "-v", f"{volume}:/v:ro"]
+        return store.host("setpriv", f"--groups={group}", *run, "ls", "/v/closed/store", **checks)
+
+    assert "denied" in listing(100000, status=2).stderr
+    assert "cannot hide the store" in listing(50, status=125).stderr
