@@ -39,7 +39,7 @@ enum message_type {
 
 enum spawn_fd {
     SPAWN_STRINGS,  /* a memfd of NUL-ended strings: user, directory, arguments, environment */
-    SPAWN_REPORT,   /* a pipe: closed by a successful exec, or given a struct error */
+    SPAWN_REPORT,   /* a socket: closed by a successful exec, or given a struct error */
     SPAWN_FIRST_FD, /* becomes descriptor 0; the rest follow */
 };
 

@@ -85,3 +85,24 @@ def test_hutch_loads_no_library_of_the_image(each_hutch):
         assert not is_ready(opened)
         box.out("getent passwd nobody")
         assert is_ready(opened)
+
+
+@pytest.mark.parametrize("uid", [0, 1000])
+def test_proc_is_read_only_for_the_hosts_root_under_any_number(caller, uid):
+    store = caller("root", debian=False).with_empty_store()
+    renamed = ["unshare", f"--map-user={uid}", f"--map-group={uid}"]
+    # An owner can change the mode of such a file for the whole machine.
+    paths = ["/proc/sys/kernel/core_pattern", "/proc/meminfo", "/proc/tty/drivers", "/proc/self"]
+    script = "import os, sys; print(*[os.statvfs(p).f_flag & os.ST_RDONLY for p in sys.argv[1:]])"
+    run = [store.program, "run", "--image", "host", "python3", "-c", script, *paths]
+    assert store.host(*renamed, *run).stdout == "1 1 1 0\n"
+    store.host(*renamed, "test", "-O", "/proc/meminfo")
+
+
+def test_a_command_that_makes_init_its_tracer_runs_to_its_end(hutch):
+    script = (
+        "import ctypes, os, signal; assert ctypes.CDLL(None).ptrace(0, 0, 0, 0) == 0; "
+        "signal.signal(signal.SIGUSR1, lambda *_: print('handled')); "
+        "os.kill(os.getpid(), signal.SIGUSR1); print('ended')"
+    )
+    assert hutch("run", "python3", "-c", script).stdout == "handled\nended\n"

@@ -5,8 +5,6 @@
 
 /* ---- serve.c ---- */
 
-/* Sends a message to the supervisor, or exits. */
-void init_tell(struct message message, const int *fds, size_t fd_count);
 /* Reports that it is ready, and serves the supervisor for good. Returns only if it cannot begin.
  * `confinement` is NULL at the full level. */
 int init_serve(const struct init_config *config, const struct confinement *confinement,

@@ -8,6 +8,7 @@
 #include <poll.h>
 #include <signal.h>
 #include <sys/prctl.h>
+#include <sys/ptrace.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/statfs.h>
@@ -47,7 +48,7 @@ static pid_t pid_of(uint32_t id)
     return 0;
 }
 
-void init_tell(struct message message, const int *fds, size_t fd_count)
+static void tell_with_fds(struct message message, const int *fds, size_t fd_count)
 {
     if (send_with_fds(INIT_CHANNEL, &message, sizeof(message), fds, fd_count) < 0)
         leave(EXIT_HUTCH_ERROR);
@@ -55,7 +56,7 @@ void init_tell(struct message message, const int *fds, size_t fd_count)
 
 static void tell(struct message message)
 {
-    init_tell(message, NULL, 0);
+    tell_with_fds(message, NULL, 0);
 }
 
 static void spawn(const struct init_config *config, const struct message *message, const int *fds,
@@ -79,6 +80,13 @@ static void spawn(const struct init_config *config, const struct message *messag
     tell((struct message){MESSAGE_EXITED, message->id, EXIT_HUTCH_ERROR});
 }
 
+/* PTRACE_TRACEME makes init a child's tracer, which wait4 then tells of each stop. The signal is
+ * passed on, unless it is the trap that follows an exec. */
+static void let_go(pid_t pid, long signal)
+{
+    ptrace(PTRACE_DETACH, pid, NULL, signal == SIGTRAP ? 0 : signal);
+}
+
 static void reap(int signals)
 {
     struct signalfd_siginfo ignored;
@@ -88,6 +96,10 @@ static void reap(int signals)
     int status;
     struct rusage used;
     for (pid_t pid; (pid = wait4(-1, &status, WNOHANG | __WALL, &used)) > 0;) {
+        if (WIFSTOPPED(status)) {
+            let_go(pid, WSTOPSIG(status));
+            continue;
+        }
         struct child *child = child_with_pid(pid);
         if (!child)
             continue;
@@ -114,8 +126,7 @@ static void serve(const struct init_config *config)
     else if (message.type == MESSAGE_PROBE)
         tell((struct message){MESSAGE_PROBED, message.id,
                               waits_for_input(proc, pid_of(message.id))});
-    /* From the last down: the supervisor takes the close of the report to mean that of the streams.
-     */
+    /* Backwards: the supervisor takes the close of the report to mean that of the streams. */
     while (fd_count > 0)
         close_fd(&fds[--fd_count]);
 }
@@ -166,7 +177,7 @@ int init_serve(const struct init_config *config, const struct confinement *confi
     int signals = take_signals(error);
     if (signals < 0)
         return -1;
-    init_tell((struct message){MESSAGE_READY, .value = getpid()}, (int[]){proc, terminals}, 2);
+    tell_with_fds((struct message){MESSAGE_READY, .value = getpid()}, (int[]){proc, terminals}, 2);
     close_fd(&terminals);
 
     for (;;) {
