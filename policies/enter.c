@@ -13,21 +13,21 @@
 
 #define CAPABILITY_BITS 64
 
+/* Allocates nothing: it may run in a bare clone of a supervisor whose threads held malloc's lock.
+ */
 int lockdown_carry_capabilities(struct error *error)
 {
-    cap_t sets = cap_get_proc();
-    int result = sets ? 0 : -1;
-    cap_value_t count = (cap_value_t)cap_max_bits();
-    for (cap_value_t capability = 0; capability < count && result == 0; capability++)
-        result = cap_set_flag(sets, CAP_INHERITABLE, 1, &capability, CAP_SET);
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {0};
+    int result = capget(&header, sets);
+    for (size_t i = 0; i < COUNT(sets); i++)
+        sets[i].inheritable = sets[i].permitted;
     if (result == 0)
-        result = cap_set_proc(sets);
-    for (cap_value_t capability = 0; capability < count && result == 0; capability++)
-        result = prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, (long)capability, 0L, 0L);
-    if (result < 0)
-        error_set_errno(error, "cannot keep the capabilities of init");
-    cap_free(sets);
-    return result;
+        result = capset(&header, sets);
+    for (long capability = 0; capability < CAPABILITY_BITS && result == 0; capability++)
+        if (sets[CAP_TO_INDEX(capability)].permitted & CAP_TO_MASK(capability))
+            result = prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, capability, 0L, 0L);
+    return result < 0 ? fail_errno(error, "cannot keep the capabilities of init") : 0;
 }
 
 static int take_ulimits(const struct ulimit *ulimits, struct error *error)
