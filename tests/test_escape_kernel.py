@@ -93,6 +93,12 @@ def test_no_policy_lets_a_command_use_a_foreign_abi(both_filters):
         assert scene.inside(FOREIGN_CALL) == {"signal": signal.SIGSYS}
 
 
+def test_no_policy_lets_a_command_use_the_callers_keyrings(both_filters):
+    for act in (FOR_ANYONE["add_key"], FOR_ANYONE["keyctl"]):
+        assert "value" in both_filters[0].outside(act)
+        assert [scene.inside(act) for scene in both_filters] == [{"errno": errno.EPERM}] * 2
+
+
 def test_no_policy_lets_a_command_type_into_a_terminal(both_filters):
     own = "os.setsid()\nterminal = os.openpty()[1]\nfcntl.ioctl(terminal, termios.TIOCSCTTY, 0)\n"
     for request in ("termios.TIOCSTI", "termios.TIOCSTI | HIGH"):

@@ -22,6 +22,7 @@ METADATA = ["test_a_file_outside_or_in_a_read_only_volume_cannot_be_changed"]
 SWAPS = [
     "test_links_in_an_image_lead_no_mount_or_write_outside",
     "test_a_source_that_a_sandbox_swapped_for_a_link_is_refused_on_resume",
+    "test_a_link_that_its_own_volume_hides_leaves_no_store_uncovered",
     "test_a_path_that_changes_while_it_is_checked_leads_nowhere",
 ]
 LOOKS = [
@@ -60,6 +61,7 @@ CALLS = [
     "test_mounts_bpf_and_perf_are_denied_even_to_root",
     "test_calls_that_a_filter_cannot_judge_look_missing",
     "test_no_policy_lets_a_command_use_a_foreign_abi",
+    "test_no_policy_lets_a_command_use_the_callers_keyrings",
 ]
 LEAKS = [
     "test_the_callers_variables_descriptors_and_directory_stay_outside",

@@ -30,6 +30,8 @@ const struct rule shipped_rules[] = {
     /* Typing into a terminal. */
     {EVERY_VARIANT, FAIL(EPERM), "ioctl", {{1, IS, TIOCSTI}}},
     {EVERY_VARIANT, FAIL(EPERM), "ioctl", {{1, IS, TIOCLINUX}}},
+    /* No namespace holds keys: the caller's session keyring is inherited, and the rest go by uid. */
+    {EVERY_VARIANT, FAIL(EPERM), "add_key request_key keyctl"},
 
     {WITH_REAL_IDS, ALLOW, "chown fchown lchown fchownat"},
     /* The kernel refuses ids that are not mapped, which would stop apt, dpkg and tar. */
@@ -149,7 +151,7 @@ const struct rule shipped_rules[] = {
     /* Programs know EPERM from these, which is what any user without privilege gets. */
     {WITH_ALLOW_LIST, FAIL(EPERM),
      "mount umount2 pivot_root open_tree open_tree_attr move_mount fsopen fsconfig fsmount fspick "
-     "mount_setattr setns sethostname setdomainname add_key request_key keyctl bpf userfaultfd "
+     "mount_setattr setns sethostname setdomainname bpf userfaultfd "
      "perf_event_open fanotify_init fanotify_mark open_by_handle_at pidfd_getfd process_madvise "
      "migrate_pages move_pages modify_ldt iopl ioperm syslog acct quotactl quotactl_fd swapon "
      "swapoff reboot kexec_load kexec_file_load init_module finit_module delete_module "

@@ -74,7 +74,6 @@ static void the_allow_list_denies_what_the_floor_leaves_to_a_profile(void **stat
         {"fsopen", 0, EPERM},
         {"open_tree_attr", 0, EPERM},
         {"setns", 0, EPERM},
-        {"keyctl", 0, EPERM},
         {"bpf", 0, EPERM},
         {"userfaultfd", 0, EPERM},
         {"perf_event_open", 0, EPERM},
