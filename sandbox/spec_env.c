@@ -10,7 +10,6 @@
 
 #define MAX_ENV_FILE MIB
 #define MAX_ASSIGNMENT (128 * KIB - 1) /* execve refuses a longer string */
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 struct span name_subject(const char *text)
 {
