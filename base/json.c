@@ -1,11 +1,13 @@
 /* JSON on cJSON, guarded in both directions. */
 #include "base/json.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define JSON_MAX_FILE (4 * MIB)
+#define ESCAPED_NUL "\\u0000"
 
 void json_free(cJSON **json)
 {
@@ -27,6 +29,20 @@ static int fail_at(struct error *error, const char *text, size_t offset, const c
                    offset - line_start + 1);
 }
 
+/* cJSON takes \u with anything but four digits for a NUL, and so cuts the string there. */
+static bool is_broken_escape(const char *escape, size_t size)
+{
+    size_t end = 2;
+    while (end < size && end < strlen(ESCAPED_NUL) && isxdigit((unsigned char)escape[end]))
+        end++;
+    return size > 1 && escape[1] == 'u' && end < strlen(ESCAPED_NUL);
+}
+
+static bool is_escaped_nul(const char *text, size_t size)
+{
+    return size >= strlen(ESCAPED_NUL) && memcmp(text, ESCAPED_NUL, strlen(ESCAPED_NUL)) == 0;
+}
+
 /* One pass before cJSON, which would recurse and allocate for whatever it is given. */
 static int check_text(const char *text, size_t size, bool *has_nul, struct error *error)
 {
@@ -40,7 +56,9 @@ static int check_text(const char *text, size_t size, bool *has_nul, struct error
             return fail_at(error, text, at, "not UTF-8 text");
         if (in_string && c == '\\' && at + 1 < size && strchr("\\\"", text[at + 1])) {
             length = 2;
-        } else if (in_string && size - at >= 6 && c == '\\' && !memcmp(text + at, "\\u0000", 6)) {
+        } else if (in_string && c == '\\' && is_broken_escape(text + at, size - at)) {
+            return fail_at(error, text, at, "\\u without four hexadecimal digits");
+        } else if (in_string && c == '\\' && is_escaped_nul(text + at, size - at)) {
             if (!has_nul)
                 return fail_at(error, text, at, "a NUL character in a string");
             *has_nul = true;
@@ -59,10 +77,29 @@ static int check_text(const char *text, size_t size, bool *has_nul, struct error
     return 0;
 }
 
+static void disguise_nuls(struct buffer *out, const char *text, size_t size)
+{
+    size_t copied = 0;
+    for (size_t at = 0; at < size; at += text[at] == '\\' ? 2 : 1) {
+        if (is_escaped_nul(text + at, size - at)) {
+            buffer_append(out, text + copied, at - copied);
+            buffer_append_text(out, JSON_NUL);
+            copied = at + strlen(ESCAPED_NUL);
+        }
+    }
+    buffer_append(out, text + copied, size - copied);
+}
+
 cJSON *json_parse(const char *text, size_t size, bool *has_nul, struct error *error)
 {
+    AUTO_BUFFER struct buffer disguised = {0};
     if (check_text(text, size, has_nul, error) < 0)
         return NULL;
+    if (has_nul && *has_nul) {
+        disguise_nuls(&disguised, text, size);
+        text = disguised.data;
+        size = disguised.size;
+    }
     const char *end = text;
     cJSON *json = cJSON_ParseWithLengthOpts(text, size, &end, false);
     while (json && end < text + size && strchr(" \t\r\n", *end))
@@ -87,11 +124,28 @@ cJSON *json_read_file(int dir, const char *path, struct error *error)
     return json;
 }
 
+/* Escapes what cJSON left raw: JSON_NUL, and U+0080 to U+009F, which some terminals obey. */
+static void append_printed(struct buffer *out, const char *text)
+{
+    for (size_t step; *text; text += step) {
+        unsigned char second = (unsigned char)text[1];
+        step = 2;
+        if (starts_with(text, JSON_NUL)) {
+            buffer_append_text(out, ESCAPED_NUL);
+        } else if (*text == '\xc2' && second >= 0x80 && second < 0xa0) {
+            buffer_printf(out, "\\u%04x", second);
+        } else {
+            step = 1 + strcspn(text + 1, "\xc0\xc2");
+            buffer_append(out, text, step);
+        }
+    }
+    buffer_append_text(out, "\n");
+}
+
 void json_append_line(struct buffer *out, const cJSON *json)
 {
     AUTO_FREE char *text = cJSON_PrintUnformatted(json);
-    buffer_append_text(out, text ? text : "null");
-    buffer_append_text(out, "\n");
+    append_printed(out, text ? text : "null");
 }
 
 int json_write_file(int dir, const char *name, const cJSON *json, bool durable, struct error *error)
@@ -108,7 +162,9 @@ int json_write_file(int dir, const char *name, const cJSON *json, bool durable, 
 void json_print(const cJSON *json)
 {
     AUTO_FREE char *text = cJSON_Print(json);
-    puts(text ? text : "null");
+    AUTO_BUFFER struct buffer lines = {0};
+    append_printed(&lines, text ? text : "null");
+    fputs(buffer_text(&lines), stdout);
 }
 
 #define REPLACEMENT_CHARACTER "\xef\xbf\xbd"

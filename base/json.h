@@ -7,12 +7,14 @@
 
 #define JSON_MAX_DEPTH 32
 #define JSON_MAX_VALUES 200000
+/* Stands for a NUL in a parsed string, and is printed as one. No UTF-8 text has these bytes. */
+#define JSON_NUL "\xc0\x80"
 
 void json_free(cJSON **json);
 #define AUTO_JSON __attribute__((cleanup(json_free)))
 
 /* Parses untrusted text. cJSON would cut a string short at \u0000, so that is an error too,
- * unless `has_nul` is given: then it is reported there. */
+ * unless `has_nul` is given: then it is reported there, and becomes JSON_NUL. */
 cJSON *json_parse(const char *text, size_t size, bool *has_nul, struct error *error);
 /* Reads a file of at most 4 MiB. A byte order mark is allowed. */
 cJSON *json_read_file(int dir, const char *path, struct error *error);

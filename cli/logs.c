@@ -1,5 +1,4 @@
-/* hutch logs: prints a sandbox's events. All text in them is the sandbox's, and is made harmless.
- */
+/* hutch logs: prints a sandbox's events. Their text is the sandbox's, and is made harmless. */
 #include "cli/cli.h"
 
 #include <stdio.h>
@@ -16,7 +15,13 @@ static void print_line(const cJSON *event, const char *label, const char *text, 
     buffer_printf(&line, "%s %-7s ", stamp, label);
     if (json_get(event, "id"))
         buffer_printf(&line, "#%.0f ", json_number(event, "id", 0));
-    append_printable(&line, text, size);
+    const char *end = text + size;
+    for (const char *nul; (nul = memmem(text, (size_t)(end - text), JSON_NUL, strlen(JSON_NUL)));
+         text = nul + strlen(JSON_NUL)) {
+        append_printable(&line, text, (size_t)(nul - text));
+        append_printable(&line, "", 1);
+    }
+    append_printable(&line, text, (size_t)(end - text));
     puts(line.data);
 }
 

@@ -146,7 +146,8 @@ const struct record *request_record(const struct request *request)
 struct request *rpc_find_sibling(const struct request *request, double id)
 {
     struct request *other = request->client->requests;
-    while (other && !(cJSON_IsNumber(other->id) && other->id->valuedouble == id))
+    while (other &&
+           !((cJSON_IsNumber(other->id) || cJSON_IsRaw(other->id)) && other->id->valuedouble == id))
         other = other->next;
     return other;
 }
@@ -250,7 +251,9 @@ static void keep_long_id(cJSON *message, const char *line, size_t size)
         size_t digits = (*number == '-') + strspn(number + (*number == '-'), "0123456789");
         AUTO_FREE char *text = xstrndup(number, digits);
         if (strtod(text, NULL) == id && *text != '0') {
-            cJSON_ReplaceItemInObjectCaseSensitive(message, "id", cJSON_CreateRaw(text));
+            cJSON *exact = cJSON_CreateRaw(text);
+            cJSON_SetNumberValue(exact, id);
+            cJSON_ReplaceItemInObjectCaseSensitive(message, "id", exact);
             return;
         }
     }

@@ -18,6 +18,7 @@ BAD_LINES = {
     "trailing text": (request(method="inspect") + b" x", -32700, "parse_error"),
     "invalid UTF-8": (b'{"method":"\xff"}', -32700, "parse_error"),
     "a raw NUL": (b'{"method":"a\0"}', -32700, "parse_error"),
+    "a broken escape": (request(method="inspect")[:-2] + rb'\users"}', -32700, "parse_error"),
     "deep nesting": (b"[" * 100000, -32600, "too_large"),
     "too many values": (b"[" + b"0," * 300000 + b"0]", -32600, "too_large"),
     "an oversized line": (b'"' + b"x" * (65 << 20) + b'"', -32600, "too_large"),
@@ -133,6 +134,13 @@ def test_the_socket_of_a_deep_store_is_reachable(hutch):
 def test_a_long_id_comes_back_as_it_was_sent(box):
     box.socket.sendall(request(id=1798204406123456789, method="shell.list") + b"\n")
     assert box.read()["id"] == 1798204406123456789
+
+
+def test_a_long_id_can_be_named_by_another_request(box):
+    box.last_id = 1798204406123456  # a time in microseconds
+    sleeper = box.send("exec", argv=["sleep", "777"])
+    box.call("exec.signal", request=sleeper, signal=9)
+    assert box.result(sleeper)["exit_code"] == 137
 
 
 def test_a_pipe_passed_with_a_refused_request_is_closed_and_not_handed_on(box):
