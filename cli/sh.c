@@ -1,6 +1,7 @@
 /* hutch sh: text, or a person, at a stateful shell. */
 #include "cli/console.h"
 
+#include <errno.h>
 #include <poll.h>
 #include <signal.h>
 #include <string.h>
@@ -15,7 +16,8 @@
 struct visit {
     struct connection *connection;
     const char *shell;
-    bool is_attached, reader_left;
+    bool is_attached;
+    int output_failure; /* errno of the write after which no more is printed */
     struct watch keys;
 };
 
@@ -48,14 +50,28 @@ static _Noreturn void leave(int signal)
     _exit(128 + signal);
 }
 
+/* The caller's stdout may be one that does not block. */
+static int write_waiting(const char *data, size_t size)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t written = TEMP_FAILURE_RETRY(write(STDOUT_FILENO, data + done, size - done));
+        if (written >= 0)
+            done += (size_t)written;
+        else if (errno != EAGAIN ||
+                 TEMP_FAILURE_RETRY(poll(&(struct pollfd){STDOUT_FILENO, POLLOUT}, 1, -1)) < 0)
+            return -1;
+    }
+    return 0;
+}
+
 static void print_output(struct visit *visit, const cJSON *holder)
 {
     AUTO_BUFFER struct buffer output = {0};
     decode_base64(&output, json_string(holder, "output", ""));
-    if (visit->reader_left || write_all(STDOUT_FILENO, output.data, output.size) == 0)
+    if (visit->output_failure || write_waiting(output.data, output.size) == 0)
         return;
     /* As in a pipeline, the command ends. Its output is still taken, or the next would get it. */
-    visit->reader_left = true;
+    visit->output_failure = errno;
     cJSON *params = new_params(visit);
     cJSON_AddNumberToObject(params, "timeout", 0);
     cJSON_AddStringToObject(params, "on_timeout", "kill");
@@ -120,8 +136,7 @@ static cJSON *attach(struct visit *visit, const char *text, struct error *error)
     return result;
 }
 
-/* Our stdin is read only once the command waits for it, so that a loop around hutch keeps its own.
- */
+/* Stdin is read only once the command waits for it, so that a loop around hutch keeps its own. */
 static cJSON *answer_wait(const struct visit *visit, bool wants_input, struct error *error)
 {
     cJSON *params = new_stream_params(visit);
@@ -230,7 +245,10 @@ static int run_sh(const struct arguments *arguments, struct error *error)
         write_all(STDOUT_FILENO, "\n", 1);
     if (json_bool(arguments->flags, "interrupt", false))
         return 0;
-    return visit.reader_left ? 128 + SIGPIPE : report_ending(result);
+    errno = visit.output_failure;
+    if (errno == EPIPE)
+        return 128 + SIGPIPE;
+    return errno ? fail_errno(error, "cannot write the command's output") : report_ending(result);
 }
 
 static const struct flag flags[] = {

@@ -1,8 +1,10 @@
 """The command line, without a terminal."""
 
+import fcntl
 import json
 import os
 import random
+import select
 import signal
 import subprocess
 
@@ -156,6 +158,37 @@ def test_logs_shows_a_started_commands_output_as_harmless_text(hutch):
     log = hutch("logs", box.name).stdout
     assert "stdout  #1 one\n" in log
     assert r"\x1b]0;title\x07" in log
+
+
+def test_text_after_a_nul_is_not_lost_and_json_holds_no_control_character(hutch):
+    text, printf = "a\0b\x9bc\n", r"a\0b\302\233c\n"
+    box = hutch.start("--", "printf", printf)
+    wait_until(lambda: "status 0" in hutch("logs", box.name).stdout)
+    reply = hutch("sh", "--json", box.name, f"printf '{printf}'").stdout
+    assert json.loads(reply)["output"] == text
+    for _ in ("running", "stopped"):
+        assert r"#1 a\x00b\xc2\x9bc" in hutch("logs", box.name).stdout
+        lines = hutch("logs", "--json", box.name).stdout
+        assert text in [json.loads(line).get("stdout") for line in lines.splitlines()]
+        assert (lines + reply).isascii()
+        hutch("stop", "-t", "0", box.name)
+
+
+def test_sh_waits_for_a_pipe_that_does_not_block(hutch, box):
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+    fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, 4096)
+    with hutch.popen("sh", box.name, "seq 100000", stdout=writer) as process:
+        wait_until(lambda: not select.select([], [writer], [], 0)[1])
+        os.close(writer)
+        with open(reader) as output:
+            assert output.read().split() == [str(number) for number in range(1, 100001)]
+        assert process.wait(60) == 0
+
+
+def test_output_that_sh_cannot_write_is_an_error(hutch, box):
+    with open("/dev/full", "w") as full:
+        assert "No space" in hutch("sh", box.name, "echo hi", stdout=full, status=125).stderr
 
 
 def test_inspect_and_ls_describe_a_sandbox(hutch, box):
