@@ -53,6 +53,8 @@ static int start(struct request *request, const char *worker, struct worker_call
         return -1;
     if (json_bool(json_get(request_record(request)->json, "options"), "setuid_files", false))
         strings_add(&argv, "setuid_files=1");
+    if (pipes)
+        strings_add(&argv, "piped=1");
     if (call.argv)
         strings_add_all(&argv, call.argv);
     call.argv = &argv;
@@ -71,12 +73,9 @@ static int check_range(const struct request *request, const char *key, double mo
 
 static int handle_read(struct request *request, struct error *error)
 {
-    if (request->fd_count == 0)
-        return start(request, "read", (struct worker_call){.finish = file_result_read}, error);
-    AUTO_STRINGS struct strings more = {0};
-    strings_add(&more, "piped=1");
-    struct worker_call call = {
-        .argv = &more, .finish = file_result_empty, .stdout_fd = request->fds};
+    struct worker_call call = {.finish = file_result_read};
+    if (request->fd_count > 0)
+        call = (struct worker_call){.finish = file_result_empty, .stdout_fd = request->fds};
     return start(request, "read", call, error);
 }
 

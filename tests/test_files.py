@@ -401,6 +401,10 @@ def test_search_understands_the_usual_patterns_and_globs(box):
         ({"pattern": r"^[\w\-]{5}$"}, [4]),
         ({"pattern": r"x[\]]y"}, [5]),
         ({"pattern": "^[[:upper:]]"}, [4]),
+        ({"pattern": r"^id\d+?"}, [2]),
+        ({"pattern": r"^id\d{1,2}?"}, [2]),
+        ({"pattern": r"^idd}?$"}, [3]),
+        ({"pattern": r"^idd\+?$"}, [3]),
         ({"pattern": "a-B"}, []),
         ({"pattern": "a-B", "ignore_case": True}, [4]),
     ]:

@@ -114,7 +114,7 @@ static int commit_in_place(struct draft *draft)
         errno != EOPNOTSUPP)
         return -1;
     if (lseek(draft->fd, 0, SEEK_SET) < 0 || lseek(file, draft->offset, SEEK_SET) < 0 ||
-        move_bytes(draft->fd, file, (uint64_t)size) < 0)
+        move_bytes(draft->fd, file, (uint64_t)size, false) < 0)
         return -1;
     if (!draft->keep_rest && status.st_size > size && ftruncate(file, size) < 0)
         return -1;

@@ -45,7 +45,7 @@ static int pack_content(struct packer *packer, int file, struct stat *status, co
         return 0;
     }
     append_entry(&packer->batch, status, name, NULL, 0);
-    int64_t sent = flush(packer) < 0 ? -1 : move_bytes(file, packer->pipe, status->st_size);
+    int64_t sent = flush(packer) < 0 ? -1 : move_bytes(file, packer->pipe, status->st_size, true);
     if (sent >= 0 && sent < status->st_size)
         errno = ESTALE;
     return sent == status->st_size ? 0 : -1;

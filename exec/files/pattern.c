@@ -78,6 +78,15 @@ static int translate_escape(struct buffer *out, char letter, struct error *error
     return 0;
 }
 
+/* The length of the *, +, ? or {2,3} at `at`; 0 if there is none. */
+static size_t repetition_length(const char *at)
+{
+    size_t inside = *at == '{' ? strspn(at + 1, "0123456789,") : 0;
+    if (inside > 0 && at[inside + 1] == '}')
+        return inside + 2;
+    return strchr("*+?", *at) ? 1 : 0;
+}
+
 static int translate_pattern(struct buffer *out, const char *at, struct error *error)
 {
     while (*at) {
@@ -92,6 +101,11 @@ static int translate_pattern(struct buffer *out, const char *at, struct error *e
             at++;
             if (translate_brackets(out, &at, error) < 0)
                 return -1;
+        } else if (repetition_length(at) > 0) {
+            /* Perl's lazy "+?" finds the same lines as "+". To POSIX it would mean "*". */
+            size_t length = repetition_length(at);
+            buffer_append(out, at, length);
+            at += length + (at[length] == '?');
         } else {
             buffer_append(out, at++, 1);
         }

@@ -18,7 +18,8 @@ int work_read(const struct strings *options, struct error *error)
         return -1;
     if (offset > 0 && lseek(file, (off_t)offset, SEEK_SET) < 0)
         return fail_as(error, "invalid_params", "cannot read %s: the offset is too large", path);
-    int64_t sent = move_bytes(file, STDOUT_FILENO, piped ? length : MIN(length, FILE_READ_MOST));
+    int64_t sent =
+        move_bytes(file, STDOUT_FILENO, piped ? length : MIN(length, FILE_READ_MOST), piped);
     if (sent < 0)
         return fail_path(error, "read", path);
     if (piped)

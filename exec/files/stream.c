@@ -17,14 +17,14 @@ static ssize_t move_by_hand(int from, int to, size_t most)
     return got > 0 && write_all(to, chunk, (size_t)got) < 0 ? -1 : got;
 }
 
-int64_t move_bytes(int from, int to, uint64_t most)
+int64_t move_bytes(int from, int to, uint64_t most, bool may_splice)
 {
     uint64_t moved = 0;
     while (moved < most) {
         size_t step = MIN(most - moved, 16 * MIB);
-        ssize_t got = TEMP_FAILURE_RETRY(splice(from, NULL, to, NULL, step, 0));
-        /* Neither end is a pipe, or the file is one of those in /proc that cannot be spliced. */
-        if (got < 0 && errno == EINVAL)
+        ssize_t got = may_splice ? TEMP_FAILURE_RETRY(splice(from, NULL, to, NULL, step, 0)) : -1;
+        /* Some files of /proc cannot be spliced. */
+        if (got < 0 && (!may_splice || errno == EINVAL))
             got = move_by_hand(from, to, step);
         if (got < 0)
             return -1;

@@ -111,7 +111,7 @@ static int take_content(struct unpacker *unpacker, int file, uint64_t size, cons
     if (write_all(file, unpacker->input.data + unpacker->used, ready) < 0)
         return fail_path(unpacker->error, "write", path);
     unpacker->used += ready;
-    int64_t moved = move_bytes(unpacker->pipe, file, size - ready);
+    int64_t moved = move_bytes(unpacker->pipe, file, size - ready, true);
     if (moved < 0)
         return fail_path(unpacker->error, "write", path);
     return (uint64_t)moved == size - ready ? 0 : fail_cut_off(unpacker);

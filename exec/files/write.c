@@ -39,9 +39,11 @@ static void remove_parents(const struct strings *made)
 }
 
 /* A pipe ends the same way whether its writer finished or died; only the count tells. */
-static int receive_content(int fd, uint64_t length, const char *path, struct error *error)
+static int receive_content(int fd, const struct strings *options, const char *path,
+                           struct error *error)
 {
-    int64_t got = move_bytes(STDIN_FILENO, fd, length);
+    uint64_t length = option_number(options, "length", 0);
+    int64_t got = move_bytes(STDIN_FILENO, fd, length, option_set(options, "piped"));
     if (got < 0)
         return fail_path(error, "write", path);
     if ((uint64_t)got < length)
@@ -81,7 +83,7 @@ static int write_file(const char *path, const struct strings *options, struct er
     AUTO_DRAFT struct draft draft = {.fd = -1};
     if (open_draft(&draft, &place, exists ? &old : NULL, options) < 0)
         return fail_path(error, "write", path);
-    if (receive_content(draft.fd, option_number(options, "length", 0), path, error) < 0)
+    if (receive_content(draft.fd, options, path, error) < 0)
         return -1;
     mode_t mode =
         exists ? draft_kept_mode(&draft, &old, allowed_mode_bits(options)) : DRAFT_ANY_MODE;
