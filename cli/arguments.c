@@ -20,7 +20,6 @@ const struct flag *command_flag(const struct command *command, size_t index)
 }
 
 struct parser {
-    const struct command *command;
     struct arguments *arguments;
     char **next; /* word */
 };
@@ -29,17 +28,18 @@ struct parser {
 static const struct flag *find_flag(const struct parser *parser, const char *name, char letter,
                                     cJSON **owner, struct error *error)
 {
+    const struct command *command = parser->arguments->command;
     const struct flag *flag;
-    for (size_t i = 0; (flag = command_flag(parser->command, i)); i++) {
+    for (size_t i = 0; (flag = command_flag(command, i)); i++) {
         if (name ? strcmp(flag->name, name) == 0 : flag->letter == letter) {
-            bool is_own = i < own_flag_count(parser->command);
+            bool is_own = i < own_flag_count(command);
             *owner = is_own ? parser->arguments->flags : parser->arguments->sandbox_flags;
             return flag;
         }
     }
     AUTO_FREE char *typed = name ? xasprintf("--%s", name) : xasprintf("-%c", letter);
     AUTO_STRINGS struct strings names = {0};
-    for (size_t i = 0; (flag = command_flag(parser->command, i)); i++)
+    for (size_t i = 0; (flag = command_flag(command, i)); i++)
         strings_take(&names, xasprintf("--%s", flag->name));
     AUTO_FREE char *closest = name ? closest_words(typed, &names) : NULL;
     for (size_t i = 0; name && !closest && i < names.count; i++)
@@ -112,9 +112,9 @@ static int parse_short(struct parser *parser, const char *letters, struct error 
 int parse_arguments(const struct command *command, char **words, struct arguments *arguments,
                     struct error *error)
 {
-    *arguments =
-        (struct arguments){.flags = cJSON_CreateObject(), .sandbox_flags = cJSON_CreateObject()};
-    struct parser parser = {command, arguments, words};
+    *arguments = (struct arguments){
+        .command = command, .flags = cJSON_CreateObject(), .sandbox_flags = cJSON_CreateObject()};
+    struct parser parser = {arguments, words};
     for (bool flags_ended = command->parses_itself; *parser.next;) {
         const char *word = *parser.next++;
         int result = 0;

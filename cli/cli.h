@@ -6,6 +6,7 @@
 #define ANY_NUMBER SIZE_MAX
 
 struct arguments {
+    const struct command *command;
     cJSON *flags;         /* the command's own, by key: "--dry-run" is "dry_run" */
     cJSON *sandbox_flags; /* those that describe a sandbox, for options_resolve */
     struct strings words; /* everything else */

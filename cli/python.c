@@ -9,8 +9,9 @@
 /* The package's entry point, which pip puts beside hutch with the right interpreter. */
 #define PYTHON_PROGRAM "hutch-python"
 
-static int hand_over(const char *name, const struct arguments *arguments, struct error *error)
+static int hand_over(const struct arguments *arguments, struct error *error)
 {
+    const char *name = arguments->command->name;
     AUTO_FREE char *own = installed_path("bin/hutch");
     AUTO_FREE char *beside = installed_path("bin/" PYTHON_PROGRAM);
     AUTO_STRINGS struct strings argv = {0};
@@ -21,30 +22,13 @@ static int hand_over(const char *name, const struct arguments *arguments, struct
         execvp(argv.items[0], argv.items);
     if (errno != ENOENT)
         return fail_errno(error, "cannot run %s", argv.items[0]);
+    /* Each of the others has an extra of its name. */
+    AUTO_FREE char *package =
+        arguments->command == &command_tools ? xstrdup(".") : xasprintf("'.[%s]'", name);
     return fail(error,
                 "`hutch %s` is in the Python package, which is not installed; in hutch's "
-                "checkout, run: pip install '.[%s]'",
-                name, name);
-}
-
-static int run_serve(const struct arguments *arguments, struct error *error)
-{
-    return hand_over("serve", arguments, error);
-}
-
-static int run_mcp(const struct arguments *arguments, struct error *error)
-{
-    return hand_over("mcp", arguments, error);
-}
-
-static int run_openhands(const struct arguments *arguments, struct error *error)
-{
-    return hand_over("openhands", arguments, error);
-}
-
-static int run_tools(const struct arguments *arguments, struct error *error)
-{
-    return hand_over("tools", arguments, error);
+                "checkout, run: pip install %s",
+                name, package);
 }
 
 const struct command command_serve = {
@@ -53,7 +37,7 @@ const struct command command_serve = {
     .summary = "Serve sandboxes over HTTP",
     .examples = "hutch serve --help\n",
     .parses_itself = true,
-    .run = run_serve,
+    .run = hand_over,
 };
 
 const struct command command_mcp = {
@@ -62,7 +46,7 @@ const struct command command_mcp = {
     .summary = "Give an MCP client a sandboxed shell, files and Python",
     .examples = "hutch mcp --help\n",
     .parses_itself = true,
-    .run = run_mcp,
+    .run = hand_over,
 };
 
 const struct command command_openhands = {
@@ -71,7 +55,7 @@ const struct command command_openhands = {
     .summary = "Register OpenHands' runtime \"native\", or say which runtime will load",
     .examples = "hutch openhands install\n",
     .parses_itself = true,
-    .run = run_openhands,
+    .run = hand_over,
 };
 
 const struct command command_tools = {
@@ -80,5 +64,5 @@ const struct command command_tools = {
     .summary = "Install the agent's tools ahead of time, or list or clear their cache",
     .examples = "hutch tools install python editor\n",
     .parses_itself = true,
-    .run = run_tools,
+    .run = hand_over,
 };

@@ -53,6 +53,7 @@ static int run_ls(const struct arguments *arguments, struct error *error)
         json_strings(item, "command", &argv);
         append_command_line(&command, &argv);
         buffer_truncate(&command, 60);
+        buffer_truncate(&command, command.size - utf8_unfinished(command.data, command.size));
         struct short_text age = format_age(epoch_seconds() - json_number(item, "created", 0));
         const char *const row[] = {json_string(item, "name", ""),
                                    json_string(item, "state", ""),

@@ -73,9 +73,27 @@ static void on_follower_gone(struct request *request)
     request_discard(remove_follower(request->owner));
 }
 
-static void on_flush_due(void *owner)
+/* If the disk is full the events are lost, and the sandbox goes on. */
+static void flush(void *owner)
 {
-    events_flush(owner);
+    struct supervisor *supervisor = owner;
+    struct events *events = &supervisor->events;
+    int folder = supervisor->record.folder;
+    timer_stop(&events->flush);
+    if (events->unwritten.size == 0)
+        return;
+    struct stat status = {0};
+    if (fstatat(folder, SANDBOX_EVENTS, &status, 0) == 0 &&
+        (size_t)status.st_size >= MAX_FILE_SIZE) {
+        renameat(folder, SANDBOX_EVENTS, folder, SANDBOX_OLD_EVENTS);
+        status.st_size = 0;
+    }
+    AUTO_CLOSE int file =
+        openat(folder, SANDBOX_EVENTS, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+    if (file >= 0 && write_all(file, events->unwritten.data, events->unwritten.size) < 0 &&
+        ftruncate(file, status.st_size) < 0)
+        unlinkat(folder, SANDBOX_EVENTS, 0);
+    buffer_free(&events->unwritten);
 }
 
 void event_log(struct supervisor *supervisor, cJSON *event)
@@ -98,31 +116,9 @@ void event_log(struct supervisor *supervisor, cJSON *event)
         request_fail(remove_follower(follower), &error);
     }
     if (events->unwritten.size >= FLUSH_SIZE)
-        events_flush(supervisor);
+        flush(supervisor);
     else if (!events->flush.armed)
-        timer_start(&events->flush, FLUSH_AFTER, on_flush_due, supervisor);
-}
-
-/* If the disk is full the events are lost, and the sandbox goes on. */
-void events_flush(struct supervisor *supervisor)
-{
-    struct events *events = &supervisor->events;
-    int folder = supervisor->record.folder;
-    timer_stop(&events->flush);
-    if (events->unwritten.size == 0)
-        return;
-    struct stat status = {0};
-    if (fstatat(folder, SANDBOX_EVENTS, &status, 0) == 0 &&
-        (size_t)status.st_size >= MAX_FILE_SIZE) {
-        renameat(folder, SANDBOX_EVENTS, folder, SANDBOX_OLD_EVENTS);
-        status.st_size = 0;
-    }
-    AUTO_CLOSE int file =
-        openat(folder, SANDBOX_EVENTS, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
-    if (file >= 0 && write_all(file, events->unwritten.data, events->unwritten.size) < 0 &&
-        ftruncate(file, status.st_size) < 0)
-        unlinkat(folder, SANDBOX_EVENTS, 0);
-    buffer_free(&events->unwritten);
+        timer_start(&events->flush, FLUSH_AFTER, flush, supervisor);
 }
 
 int events_read(int folder, uint64_t tail, struct strings *lines, struct error *error)
@@ -150,7 +146,7 @@ int events_answer(struct request *request, struct error *error)
 {
     struct supervisor *supervisor = request->supervisor;
     AUTO_STRINGS struct strings lines = {0};
-    events_flush(supervisor);
+    flush(supervisor);
     uint64_t tail = (uint64_t)json_number(request->params, "tail", UINT32_MAX);
     if (events_read(supervisor->record.folder, tail, &lines, error) < 0)
         return -1;
@@ -182,7 +178,7 @@ void events_close(struct supervisor *supervisor)
 {
     struct events *events = &supervisor->events;
     if (supervisor->keep)
-        events_flush(supervisor);
+        flush(supervisor);
     timer_stop(&events->flush);
     buffer_free(&events->unwritten);
     /* Their requests stay open, and are answered once the sandbox has stopped. */

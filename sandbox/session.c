@@ -266,7 +266,7 @@ int session_run(struct session *session, const struct shell_command *command, st
     return 0;
 }
 
-struct session *session_find(const struct supervisor *supervisor, const char *name)
+static struct session *session_find(const struct supervisor *supervisor, const char *name)
 {
     struct session *session;
     TAILQ_FOREACH (session, &supervisor->sessions, link)

@@ -156,7 +156,6 @@ void event_add_text(cJSON *event, const char *key, const char *text);
 void event_add_ending(cJSON *event, int exit_code, bool timed_out, bool oom);
 /* Frees the event. */
 void event_log(struct supervisor *supervisor, cJSON *event);
-void events_flush(struct supervisor *supervisor);
 int events_answer(struct request *request, struct error *error);
 void events_close(struct supervisor *supervisor);
 
@@ -220,7 +219,6 @@ struct waiter {
 
 /* The session that the request's "shell" param names. */
 struct session *session_of(const struct request *request, bool create, struct error *error);
-struct session *session_find(const struct supervisor *supervisor, const char *name);
 struct session *session_open(struct supervisor *supervisor, const char *name, struct error *error);
 void session_close(struct session *session);
 int session_run(struct session *session, const struct shell_command *command, struct error *error);
