@@ -250,7 +250,7 @@ static void keep_long_id(cJSON *message, const char *line, size_t size)
         const char *number = at + strspn(at, ": \t");
         size_t digits = (*number == '-') + strspn(number + (*number == '-'), "0123456789");
         AUTO_FREE char *text = xstrndup(number, digits);
-        if (strtod(text, NULL) == id && *text != '0') {
+        if (strtod(text, NULL) == id && text[*text == '-'] != '0') {
             cJSON *exact = cJSON_CreateRaw(text);
             cJSON_SetNumberValue(exact, id);
             cJSON_ReplaceItemInObjectCaseSensitive(message, "id", exact);

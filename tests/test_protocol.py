@@ -143,6 +143,13 @@ def test_a_long_id_can_be_named_by_another_request(box):
     assert box.result(sleeper)["exit_code"] == 137
 
 
+@pytest.mark.parametrize("sign", ["", "-"])
+def test_a_long_id_with_a_zero_in_front_comes_back_as_valid_json(box, sign):
+    line = f'{{"jsonrpc":"2.0","id":{sign}0617283945061728394,"method":"shell.list"}}\n'
+    box.socket.sendall(line.encode())
+    assert box.read()["id"] == float(f"{sign}617283945061728394")
+
+
 def test_a_pipe_passed_with_a_refused_request_is_closed_and_not_handed_on(box):
     stale, fresh = os.pipe(), os.pipe()
     socket.send_fds(box.socket, [b"not JSON\n"], [stale[1]])
