@@ -181,12 +181,27 @@ static void append_escape(struct buffer *out, unsigned char byte)
         buffer_append(out, (char[]){'\\', 'u', '0', '0', hex[byte >> 4], hex[byte & 15]}, 6);
 }
 
+/* True if none of the eight bytes needs a closer look: no control, quote, backslash or non-ASCII.
+ */
+static bool are_plain(const char *data)
+{
+    const uint64_t each = 0x0101010101010101;
+    uint64_t bytes;
+    memcpy(&bytes, data, sizeof(bytes));
+    /* A subtraction sets the top bit of a byte that is below what is taken away. */
+    uint64_t marks = bytes | (bytes - each * ' ') | ((bytes ^ each * '"') - each) |
+                     ((bytes ^ each * '\\') - each);
+    return (marks & each * 0x80) == 0;
+}
+
 void json_add_bytes(cJSON *object, const char *key, const char *data, size_t size)
 {
     AUTO_BUFFER struct buffer quoted = {0};
     buffer_append_text(&quoted, "\"");
     size_t copied = 0;
     for (size_t at = 0; at < size;) {
+        while (size - at > sizeof(uint64_t) && are_plain(data + at))
+            at += sizeof(uint64_t);
         unsigned char byte = (unsigned char)data[at];
         int length = byte < 0x80 ? 1 : utf8_length(data + at, size - at);
         if (length > 0 && byte >= ' ' && byte != '"' && byte != '\\') {

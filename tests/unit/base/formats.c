@@ -3,6 +3,7 @@
 
 #include <setjmp.h>
 #include <stdarg.h>
+#include <limits.h>
 #include <string.h>
 
 #include <cmocka.h>
@@ -81,6 +82,29 @@ static void any_bytes_survive_base64_and_make_valid_json(void **state)
     }
 }
 
+/* Plain text is passed over several bytes at a time. */
+static void every_byte_is_quoted_alike_at_every_place_in_plain_text(void **state)
+{
+    (void)state;
+    for (int byte = 0; byte <= UCHAR_MAX; byte++) {
+        AUTO_JSON cJSON *object = cJSON_CreateObject();
+        json_add_bytes(object, "alone", &(char){(char)byte}, 1);
+        const char *alone = object->child->valuestring;
+        for (int place = 0; place < 24; place++) {
+            static const char plain[] = "abcdefghijklmnopqrstuvwx";
+            char data[sizeof(plain)];
+            memcpy(data, plain, sizeof(plain));
+            data[place] = (char)byte;
+            json_add_bytes(object, "within", data, strlen(plain));
+            AUTO_JSON cJSON *within = cJSON_DetachItemFromObject(object, "within");
+            AUTO_FREE char *wanted =
+                xasprintf("\"%.*s%.*s%s\"", place, plain, (int)strlen(alone) - 2, alone + 1,
+                          plain + place + 1);
+            assert_string_equal(within->valuestring, wanted);
+        }
+    }
+}
+
 static void broken_base64_is_refused(void **state)
 {
     (void)state;
@@ -120,6 +144,7 @@ int main(void)
         cmocka_unit_test(only_well_formed_utf8_passes),
         cmocka_unit_test(control_characters_are_spelled_out),
         cmocka_unit_test(any_bytes_survive_base64_and_make_valid_json),
+        cmocka_unit_test(every_byte_is_quoted_alike_at_every_place_in_plain_text),
         cmocka_unit_test(broken_base64_is_refused),
         cmocka_unit_test(an_escaped_nul_is_noticed_and_an_escaped_backslash_is_not_one),
         cmocka_unit_test(a_buffer_never_passes_its_cap),
