@@ -2,6 +2,7 @@
  */
 #include "cgroup/internal.h"
 
+#include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,6 +20,18 @@ bool has_word(const char *list, const char *word)
         list += strspn(list, SEPARATORS);
     }
     return false;
+}
+
+ssize_t read_in(const char *folder, const char *name, char *text, size_t capacity)
+{
+    AUTO_FREE char *path = xasprintf("%s/%s", folder, name);
+    return read_line_file(AT_FDCWD, path, text, capacity);
+}
+
+bool file_has_word(const char *folder, const char *name, const char *word)
+{
+    char text[256];
+    return read_in(folder, name, text, sizeof(text)) > 0 && has_word(text, word);
 }
 
 uint64_t field_number(const char *text, const char *key, int base)

@@ -5,7 +5,8 @@
  *     commands               the memory limit and the freezer, which must both spare init
  *       all                  the commands
  *
- * Only the innermost are roots of a cgroup namespace, so nothing inside can name a limit.
+ * Only the innermost are roots of a cgroup namespace, so nothing inside can name a limit. A v1
+ * hierarchy that only limits memory has the limit at its top, and `commands` alone beneath it.
  */
 #include "cgroup/internal.h"
 
@@ -84,12 +85,6 @@ static int check_v2_reachable(const struct plan *plan, const char *parent, struc
                 own, procs);
 }
 
-static ssize_t read_in(const char *folder, const char *name, char *text, size_t capacity)
-{
-    AUTO_FREE char *path = xasprintf("%s/%s", folder, name);
-    return read_line_file(AT_FDCWD, path, text, capacity);
-}
-
 static int find_v2_parent(struct plan *plan, struct error *error)
 {
     AUTO_FREE char *parent = hierarchy_folder(&plan->hierarchies, NULL, plan->parent_name);
@@ -107,17 +102,15 @@ static int find_v2_parent(struct plan *plan, struct error *error)
 
 static int enable_v2_controller(const char *parent, const char *controller, struct error *error)
 {
-    char text[256];
-    read_in(parent, "cgroup.subtree_control", text, sizeof(text));
-    if (has_word(text, controller))
+    if (file_has_word(parent, "cgroup.subtree_control", controller))
         return 0;
-    read_in(parent, "cgroup.controllers", text, sizeof(text));
-    if (!has_word(text, controller))
+    if (!file_has_word(parent, "cgroup.controllers", controller))
         return fail(error, "%s has no %s controller; enable it in cgroup.subtree_control above",
                     parent, controller);
     /* Only the machine's top cgroup, which has no type, may both hold processes and give out
      * controllers. Just trying is not safe: for pids and cpu the kernel agrees, and turns the
      * parent into a threaded cgroup whose children can hold no process. */
+    char text[32];
     if (read_in(parent, "cgroup.type", text, sizeof(text)) > 0 &&
         read_in(parent, "cgroup.procs", text, sizeof(text)) != 0)
         return fail(error,
@@ -146,12 +139,13 @@ static void assign(struct groups *groups, const struct plan *plan, enum job job,
 static int place(struct groups *groups, const struct plan *plan, enum job job, struct error *error)
 {
     *error = plan->v2_refusal;
-    if (plan->v2_parent &&
+    AUTO_FREE char *parent = hierarchy_folder(&plan->hierarchies, jobs[job].v1, plan->parent_name);
+    bool is_taken_by_v1 = parent && jobs[job].v2; /* a controller is in one hierarchy at a time */
+    if (plan->v2_parent && !is_taken_by_v1 &&
         (!jobs[job].v2 || enable_v2_controller(plan->v2_parent, jobs[job].v2, error) == 0)) {
         assign(groups, plan, job, plan->v2_parent, true);
         return 0;
     }
-    AUTO_FREE char *parent = hierarchy_folder(&plan->hierarchies, jobs[job].v1, plan->parent_name);
     if (!parent || check_writable(parent, CGROUP_SUPER_MAGIC, error) < 0)
         return -1;
     assign(groups, plan, job, parent, false);
@@ -210,8 +204,12 @@ static int write_note(const struct groups *groups, int folder, struct error *err
     return 0;
 }
 
-static int add_to_door(struct door *door, const struct group *group, const char *name)
+/* Makes the cgroup that the door leads to in this hierarchy. */
+static int add_leaf(struct door *door, struct group *group, const char *name)
 {
+    group->leaf = name;
+    if (mkdirat(group->fd, name, 0755) < 0)
+        return -1;
     size_t slot = group->v2 ? 0 : 1;
     while (door->fds[slot] >= 0)
         slot++;
@@ -241,11 +239,11 @@ static int let_init_move_commands(const struct group *group, uid_t uid, gid_t gi
 static int set_commands_apart(struct groups *groups, struct group *group,
                               const struct resources_options *options)
 {
-    group->leaf = GROUP_LEAF;
+    if (mkdirat(group->fd, GROUP_COMMANDS, 0755) < 0 ||
+        add_leaf(&groups->command_door, group, GROUP_LEAF) < 0)
+        return -1;
     /* A command that may mount could otherwise fill its cgroup with more. */
-    if (mkdirat(group->fd, GROUP_COMMANDS, 0755) < 0 || mkdirat(group->fd, GROUP_LEAF, 0755) < 0 ||
-        (group->v2 && write_line_file(group->fd, "cgroup.max.depth", "2") < 0) ||
-        add_to_door(&groups->command_door, group, GROUP_LEAF) < 0)
+    if (group->v2 && write_line_file(group->fd, "cgroup.max.depth", "2") < 0)
         return -1;
     return let_init_move_commands(group, options->root_uid, options->root_gid);
 }
@@ -265,17 +263,28 @@ static int bound_commands(struct groups *groups, const struct group *group)
     return groups->bounded.fd < 0 ? -1 : 0;
 }
 
+static int count_jobs(const struct groups *groups, const struct group *group)
+{
+    int count = 0;
+    for (enum job job = 0; job < JOB_COUNT; job++)
+        count += groups->doing[job] == group;
+    return count;
+}
+
 static int make_group(struct groups *groups, struct group *group,
                       const struct resources_options *options)
 {
     if (mkdir(group->path, 0755) < 0)
         return -1;
     group->fd = open(group->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    group->leaf = GROUP_INIT;
-    if (group->fd < 0 || mkdirat(group->fd, GROUP_INIT, 0755) < 0 ||
-        add_to_door(&groups->init_door, group, GROUP_INIT) < 0)
+    if (group->fd < 0)
         return -1;
     bool limits_memory = group == groups->doing[JOB_MEMORY] && options->limits->memory;
+    /* Memory's cgroups cost the most, and v1 lets init send commands to one from anywhere. */
+    if (limits_memory && !group->v2 && count_jobs(groups, group) == 1)
+        return add_leaf(&groups->command_door, group, GROUP_COMMANDS);
+    if (add_leaf(&groups->init_door, group, GROUP_INIT) < 0)
+        return -1;
     if (!limits_memory && group != groups->doing[JOB_FREEZE])
         return 0;
     if (set_commands_apart(groups, group, options) < 0)

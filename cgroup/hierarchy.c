@@ -20,15 +20,6 @@ void hierarchies_free(struct hierarchies *hierarchies)
     buffer_free(&hierarchies->membership);
 }
 
-/* What follows `top` in `path`: "" or "/...". NULL if the path is not beneath it. */
-static const char *beneath(const char *path, const char *top)
-{
-    size_t length = strcmp(top, "/") == 0 ? 0 : strlen(top);
-    if (strncmp(path, top, length) != 0 || (path[length] != '/' && path[length] != '\0'))
-        return NULL;
-    return strcmp(path + length, "/") == 0 ? "" : path + length;
-}
-
 static bool climbs(const char *path)
 {
     AUTO_FREE char *closed = xasprintf("/%s/", path);
@@ -66,9 +57,9 @@ char *hierarchy_folder(const struct hierarchies *hierarchies, const char *contro
         if (!mounts_hierarchy(mount, controller) || strchr(mount->point, '\n'))
             continue;
         /* A container may mount only its own part. A cgroup outside that is named with "..". */
-        const char *rest = beneath(cgroup, mount->root);
+        const char *rest = path_within(cgroup, mount->root);
         if (rest && !climbs(rest))
-            return xasprintf("%s%s", mount->point, rest);
+            return xasprintf("%s%s%s", mount->point, *rest ? "/" : "", rest);
     }
     return NULL;
 }
@@ -97,7 +88,7 @@ char *hierarchy_name(const struct hierarchies *hierarchies, const char *given, s
     }
     for (size_t i = hierarchies->mounts.count; i-- > 0;) {
         const struct mount_entry *mount = &hierarchies->mounts.entries[i];
-        const char *rest = beneath(given, mount->point);
+        const char *rest = path_within(given, mount->point);
         if (rest && starts_with(mount->type, "cgroup"))
             return clean_name(mount->root, rest);
     }

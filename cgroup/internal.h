@@ -18,6 +18,9 @@ void report_limit(const struct reporter *reporter, const char *limit, const char
 
 /* Whether `word` is one of the words in `list`, which commas or white space separate. */
 bool has_word(const char *list, const char *word);
+/* read_line_file, in a folder that is known by its path. */
+ssize_t read_in(const char *folder, const char *name, char *text, size_t capacity);
+bool file_has_word(const char *folder, const char *name, const char *word);
 /* The number on the line that starts with `key` and white space; 0 if there is none. */
 uint64_t field_number(const char *text, const char *key, int base);
 /* The same for a small file; with no key, the file's first number. 0 if it cannot be read. */
@@ -108,7 +111,7 @@ struct group {
 struct groups {
     struct group all[JOB_COUNT];
     size_t count;
-    struct group bounded;                 /* GROUP_COMMANDS, where that holds the memory limit */
+    struct group bounded;                 /* GROUP_COMMANDS, if that holds the memory limit */
     const struct group *doing[JOB_COUNT]; /* NULL for a job that no cgroup does */
     bool swap_escapes;                    /* the host has swap, which the limit does not count */
     unsigned keepers;                     /* in the cgroups, but not counted towards --pids */

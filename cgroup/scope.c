@@ -1,8 +1,9 @@
 /* Gets cgroups from systemd, for a caller whose own cgroup can give out none. Runs in the
  * supervisor, as the caller, and moves no other process.
  *
- *   hutch-RANDOM.scope       delegated by the caller's service manager, and removed by it once
- * empty supervisor             this process hutch-RANDOM           the sandbox (groups.c)
+ *   hutch-RANDOM.scope       delegated by systemd, which removes it once it is empty
+ *     supervisor             this process
+ *     hutch-RANDOM           the sandbox (groups.c)
  *
  * busctl makes the request, so that a start with no limit loads no D-Bus library. */
 #include "cgroup/internal.h"
@@ -49,9 +50,8 @@ static int check_bus(struct error *error)
 
 static bool is_capped(const char *folder, const char *file)
 {
-    AUTO_FREE char *path = xasprintf("%s/%s", folder, file);
     char text[64];
-    return read_line_file(AT_FDCWD, path, text, sizeof(text)) > 1 && !starts_with(text, "max");
+    return read_in(folder, file, text, sizeof(text)) > 1 && !starts_with(text, "max");
 }
 
 /* A scope lies outside the caller's service or session. Whoever limited that meant to limit what it
@@ -61,9 +61,8 @@ static int check_no_limit_is_left(const char *own, const char *manager, struct e
     static const char *const caps[] = {"memory.max", "memory.high", "cpu.max", "cpuset.cpus",
                                        "io.max"};
     AUTO_FREE char *folder = xstrdup(own);
-    AUTO_FREE char *destination = xasprintf("%s/", manager);
     for (char *slash; (slash = strrchr(folder, '/')); *slash = '\0') {
-        if (starts_with(destination, folder) && destination[strlen(folder)] == '/')
+        if (path_within(manager, folder))
             break;
         for (size_t i = 0; i < COUNT(caps); i++)
             if (is_capped(folder, caps[i]))
@@ -97,9 +96,7 @@ static int check_no_filter_is_left(const char *own, struct error *error)
 
 static bool offers(const char *folder, const char *controller)
 {
-    AUTO_FREE char *path = xasprintf("%s/cgroup.controllers", folder);
-    char text[256];
-    return read_line_file(AT_FDCWD, path, text, sizeof(text)) > 0 && has_word(text, controller);
+    return file_has_word(folder, "cgroup.controllers", controller);
 }
 
 static int check_scope(const struct hierarchies *hierarchies, const char *controller,
@@ -140,10 +137,10 @@ enum cgroup_source scope_find_source(const struct hierarchies *hierarchies, cons
 {
     AUTO_FREE char *v2 = hierarchy_folder(hierarchies, NULL, NULL);
     AUTO_FREE char *v1 = hierarchy_folder(hierarchies, controller, NULL);
-    if (is_writable(v2) && gives_out(v2, controller))
-        return SOURCE_OWN_V2;
     if (is_writable(v1))
         return SOURCE_OWN_V1;
+    if (is_writable(v2) && gives_out(v2, controller))
+        return SOURCE_OWN_V2;
     return check_scope(hierarchies, controller, error) == 0 ? SOURCE_SCOPE : SOURCE_NONE;
 }
 

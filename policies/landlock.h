@@ -6,7 +6,6 @@
 
 #include <linux/landlock.h>
 
-#define ACCESS_REFER (UINT64_C(1) << 13)    /* ABI 2 */
 #define ACCESS_TRUNCATE (UINT64_C(1) << 14) /* ABI 3 */
 #define ACCESS_ALL ((ACCESS_TRUNCATE << 1) - 1)
 #define ACCESS_READ \
