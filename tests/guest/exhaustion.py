@@ -7,6 +7,7 @@ Only scripts/test-vm runs this file: should a limit fail, these would take a rea
 # ruff: noqa: F811
 
 import os
+import resource
 
 import pytest
 from harness import wait_until
@@ -54,6 +55,16 @@ def test_memory_that_was_swapped_out_still_counts(host):
     )
     assert int(host.start().out(f"{command} 0").split()[1]) > 64 * 1024
     assert host.start("--memory", "64m").run(f"{command} {PATIENCE}")["exit_code"] == 137
+
+
+def test_no_command_leaves_the_cpu_limit_for_a_real_time_class(host):
+    before = resource.getrlimit(resource.RLIMIT_RTPRIO)
+    resource.setrlimit(resource.RLIMIT_RTPRIO, (1, 1))
+    try:
+        host.run("--", "chrt", "--fifo", "1", "true")
+        host.run("--cpus", "0.5", "--", "chrt", "--fifo", "1", "true", status=1)
+    finally:
+        resource.setrlimit(resource.RLIMIT_RTPRIO, before)
 
 
 def test_fork_bomb_is_contained_and_can_be_paused_and_removed(host):
