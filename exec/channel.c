@@ -57,6 +57,9 @@ static void dispatch(struct channel *channel, const struct message *message)
     } else if (message->type == MESSAGE_PROBED && child->probed) {
         child->probed(child->owner, message->value == 1);
     } else if (message->type == MESSAGE_EXITED) {
+        /* Its start is told first, however soon it ended. */
+        if (child->report.events)
+            on_report(child, 0);
         child->exit_code = message->value & 0xff;
         child->was_last = message->was_last == 1;
         child->largest_resident = message->largest_resident_kib * KIB;

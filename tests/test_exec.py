@@ -2,6 +2,7 @@
 
 import base64
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -88,6 +89,24 @@ def test_background_output_and_exit_go_to_the_log(box):
     output, ending = box.call("logs", tail=2)["events"]
     assert (output["stdout"], ending["exit_code"]) == ("out\n", 2)
     assert box.call("exec", argv=["missing"], background=True)["exit_code"] == 127
+
+
+def test_a_background_command_that_ends_before_its_start_is_seen_is_logged_too(hutch):
+    folder = hutch.folder()
+    box = hutch.start("-v", f"{folder}:/out")
+    supervisor, init = box.info["supervisor_pid"], box.init_pid()
+    children = Path(f"/proc/{init}/task/{init}/children")
+    os.kill(init, signal.SIGSTOP)
+    request = box.send("exec", argv=["sh", "-c", "echo out; : >/out/ran"], background=True)
+    box.call("shell.list")
+    os.kill(supervisor, signal.SIGSTOP)
+    try:
+        os.kill(init, signal.SIGCONT)
+        wait_until(lambda: (folder / "ran").exists() and not children.read_text())
+    finally:
+        os.kill(supervisor, signal.SIGCONT)
+    assert box.result(request)["state"] == "running"
+    wait_until(lambda: "out\n" in [event.get("stdout") for event in box.call("logs")["events"]])
 
 
 def test_output_is_capped_or_streamed(box):
