@@ -81,6 +81,9 @@ static int take_limits(const struct command_limits *limits, uint32_t id, struct 
     if (limits->has_affinity &&
         sched_setaffinity(0, sizeof(limits->affinity), &limits->affinity) < 0)
         return fail_errno(error, "cannot keep the command to its CPUs");
+    /* A cgroup's quota does not hold the real-time classes, which the caller may be allowed. */
+    if (limits->has_affinity && setrlimit(RLIMIT_RTPRIO, &(struct rlimit){0, 0}) < 0)
+        return fail_errno(error, "cannot keep the command from real-time scheduling");
     /* Without the right to raise its priority, a command cannot leave this class. */
     if (limits->yields && (setrlimit(RLIMIT_NICE, &(struct rlimit){0, 0}) < 0 ||
                            sched_setscheduler(0, SCHED_IDLE, &(struct sched_param){0}) < 0))
