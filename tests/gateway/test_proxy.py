@@ -40,6 +40,21 @@ def test_only_harmless_headers_come_back(gateway, port):
     assert reply.headers["Content-Security-Policy"].startswith("sandbox ")
 
 
+def test_no_redirect_leads_a_callers_key_out_of_the_port(gateway, box, port):
+    def led_to(place, client=gateway.http, base=f"{port}/"):
+        reply = client.get(f"{base}a/b", params={"status": 307, "Location": place})
+        return reply.headers.get("Location")
+
+    link = box.call("link", port=8000)["url"]
+    for place in ("https://other.invalid/", f"{gateway.url}/v1/sandboxes"):
+        assert led_to(place, gateway.keyless, link) == place
+        assert led_to(place) is led_to(place, base=link) is None
+    for place in ("//other.invalid/", "/%2e%2E/x", "/..\\x", "http://localhost:8000/../x", "//["):
+        assert led_to(place) is None, place
+    for place in ("../../../x?y=/../", "http://localhost:8000/x?y=/../"):
+        assert led_to(place) == f"{port}/x?y=/../"
+
+
 def test_a_reply_is_streamed_until_the_caller_leaves(gateway, box, port):
     with gateway.http.stream("GET", f"{port}/?endless=1") as reply:
         assert next(reply.iter_lines()) == "more"

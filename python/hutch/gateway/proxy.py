@@ -6,8 +6,10 @@ only harmless headers of its replies pass, and a browser is told to give its pag
 
 import asyncio
 import contextlib
+import re
 import socket
 from collections.abc import Iterable
+from urllib.parse import unquote, urljoin
 
 import httpx
 from starlette.convertors import IntegerConvertor, register_url_convertor
@@ -84,22 +86,38 @@ def _request_headers(call: Call) -> _Headers:
     ]
 
 
-def _reply_headers(headers: Iterable[tuple[bytes, bytes]], prefix: bytes) -> _Headers:
-    passed = [(name.lower(), value) for name, value in headers if name.lower() in _PASSED_BACK]
-    return _ADDED + [
-        (name, prefix + value if name == b"location" and value.startswith(b"/") else value)
-        for name, value in passed
-    ]
+def _location(call: Call, value: bytes) -> bytes | None:
+    """A client that follows a redirect sends its key along, so that may not leave the port."""
+    prefix, target = _split_path(call)
+    if not any(call.gate.is_key(key_in(sent)) for _, sent in call.scope["headers"]):
+        return prefix + value if value.startswith(b"/") else value
+    origin = f"http://localhost:{call.path['port']}"
+    try:
+        url = urljoin(origin + target.decode("latin-1"), value.decode("latin-1"))
+    except ValueError:
+        return None
+    path = re.split("[?#]", url)[0]
+    if not url.startswith(f"{origin}/") or ".." in re.split(r"[/\\]", unquote(path)):
+        return None
+    return prefix + url.removeprefix(origin).encode("latin-1")
+
+
+def _reply_headers(call: Call, headers: Iterable[tuple[bytes, bytes]]) -> _Headers:
+    passed = list(_ADDED)
+    for name, value in ((name.lower(), value) for name, value in headers):
+        kept = _location(call, value) if name == b"location" else value
+        if name in _PASSED_BACK and kept is not None:
+            passed.append((name, kept))
+    return passed
 
 
 async def _http(call: Call) -> None:
-    prefix, target = _split_path(call)
     request = httpx.Request(
         call.scope["method"],
         f"http://127.0.0.1:{await _host_port(call)}",
         headers=[(b"host", b"localhost:%d" % call.path["port"]), *_request_headers(call)],
         content=call.request.stream() if call.has_unread_body else None,
-        extensions={"target": target},
+        extensions={"target": _split_path(call)[1]},
     )
     try:
         with call.while_connected():
@@ -109,7 +127,7 @@ async def _http(call: Call) -> None:
     async with contextlib.aclosing(reply):
         if not 200 <= reply.status_code < 600:
             raise _unreachable(call)
-        headers = _reply_headers(reply.headers.raw, prefix)
+        headers = _reply_headers(call, reply.headers.raw)
         await call.send(
             {"type": "http.response.start", "status": reply.status_code, "headers": headers}
         )
