@@ -196,14 +196,23 @@ def test_what_the_operator_grants_and_no_more(serve, operator):
 
 def test_a_volume_cannot_hold_the_key_the_policy_or_another_volume(operator):
     top = operator.folder({"key": KEY, "p.json": "{}", "sub/a": ""})
+    own = {"whole.json": f"{top}:/work", "part.json": f"{top}/sub:/work:ro"}
+    policies = operator.folder({name: json.dumps({"volume": text}) for name, text in own.items()})
+    (top / "own.json").write_text('{"volume": ".:/work"}')
+    (policies / "link.json").symlink_to(top / "p.json")
     for flags, words in [
+        ([f"--policy={top}/own.json"], "could replace"),
+        ([f"--policy={policies}/whole.json", f"--key-file={top}/key"], "holds"),
+        ([f"--policy={policies}/whole.json", f"--volume={top}/sub"], "could replace"),
+        ([f"--policy={policies}/part.json", f"--volume={top}:rw"], "could replace"),
+        ([f"--policy={policies}/link.json", f"--volume={top}:rw"], "could replace"),
         ([f"--volume={top}", f"--key-file={top}/key"], "holds"),
         ([f"--volume={top}:rw", f"--policy={top}/p.json"], "could replace"),
         ([f"--volume={top}:rw", f"--volume={top}/sub"], "could replace"),
         ([f"--volume={operator.home}/sandboxes"], "in the store"),
     ]:
         with pytest.raises(AssertionError, match=words):
-            Gateway(operator, *flags)
+            Gateway(operator, *flags).close()
 
 
 @pytest.mark.parametrize(

@@ -73,14 +73,19 @@ class Policy:
 
     def check(self, secrets: Sequence[str]) -> None:
         """Refuses volumes through which a sandbox could get more than they name."""
-        for volume in self.volumes:
+        parts = (text.split(":") for text in self.base.get("volume", ()))
+        own = [Volume(source, os.path.realpath(source), mode) for source, *_, mode in parts]
+        files = [self.name, os.path.realpath(self.name)] if os.path.isabs(self.name) else []
+        for volume in [*self.volumes, *own]:
             for secret in secrets:
                 if is_within(os.path.realpath(secret), volume.real):
                     raise InvalidArgumentError(f"the volume {volume.given} holds {secret}; move it")
             # A sandbox could put a link in the place of what is inside, before another's start.
-            inner = [other.real for other in self.volumes if other.real != volume.real]
-            for path in [*inner, self.name] if volume.mode == "rw" else []:
-                if os.path.isabs(path) and is_within(path, volume.real):
+            # How the policy's own volumes nest is left to it, as with a read-only .git.
+            others = [*self.volumes, *own] if volume in self.volumes else self.volumes
+            inner = [other.real for other in others if other.real != volume.real]
+            for path in [*inner, *files] if volume.mode == "rw" else []:
+                if is_within(path, volume.real):
                     raise InvalidArgumentError(
                         f"{path} is inside the writable volume {volume.given}, where a sandbox "
                         "could replace it; move it, or allow only one of the two"
