@@ -22,7 +22,7 @@ class UndeliveredError(StoppedError):
     """The sandbox did not get the request."""
 
 
-def _way_to_kill(method: str, params: Json, request: int) -> Json | None:
+def way_to_kill(method: str, params: Json, request: int) -> Json | None:
     if method == "exec" and not params.get("background"):
         return {"method": "exec.signal", "params": {"request": request, "signal": _SIGKILL}}
     if method.startswith("shell.") and params.get("on_timeout") == "kill":
@@ -66,7 +66,7 @@ class Connection:
         line = to_json(request) + b"\n"
         if len(line) > _MAX_LINE:
             raise TooLargeError("a request holds at most 64 MiB; write the data to a file")
-        self._killer = _way_to_kill(method, params, self._last_id)
+        self._killer = way_to_kill(method, params, self._last_id)
         own = [] if feed is None else [pipe_from(feed)]
         try:
             sent = socket.send_fds(self._socket, [line], [*own, *fds]) if own or fds else 0

@@ -13,7 +13,7 @@ import struct
 from collections.abc import Iterator
 from typing import IO, NamedTuple
 
-from hutch._program import _log
+from hutch._program import log_notice
 from hutch.errors import HutchError, TooLargeError, error_of
 
 _MAGIC = b"hutchcp1"
@@ -54,6 +54,15 @@ def _naming(act: str) -> Iterator[None]:
         raise error_of(kind, f"cannot {act}: {error.strerror}") from None
 
 
+@contextlib.contextmanager
+def _opened(name: str, flags: int, folder: int | None = None) -> Iterator[int]:
+    descriptor = os.open(name, flags, 0o600, dir_fd=folder)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
 def _check_depth(depth: int) -> None:
     if depth > _MAX_DEPTH:
         raise TooLargeError(f"the copy's folders nest over {_MAX_DEPTH} deep")
@@ -62,36 +71,59 @@ def _check_depth(depth: int) -> None:
 # ---- Out of this machine ----
 
 
-def _pack(path: str, name: bytes, stream: IO[bytes], depth: int) -> None:
-    with _naming(f"copy {path}"):
-        status = os.lstat(path)
-        mode = status.st_mode
-        if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode) or stat.S_ISLNK(mode)):
-            if depth == 0:
-                raise HutchError(f"cannot copy {path}: it is not a regular file", "not_regular")
-            _log(f"hutch: left out {path}: it is a FIFO, socket or device")
-            return
-        link = os.fsencode(os.readlink(path)) if stat.S_ISLNK(mode) else b""
-        left = status.st_size if stat.S_ISREG(mode) else 0
-        seconds, nanoseconds = divmod(status.st_mtime_ns, _BILLION)
-        stream.write(_HEADER.pack(mode, 0, 0, nanoseconds, seconds, left, len(name), len(link)))
-        stream.write(name + link)
-        if stat.S_ISREG(mode):
-            with open(path, "rb") as file:
-                while data := file.read(min(left, _CHUNK)):
-                    left -= stream.write(data)
-            if left:
-                raise HutchError(f"{path} changed while it was copied; try again", "changed")
-        elif stat.S_ISDIR(mode):
-            _check_depth(depth + 1)
-            for child in sorted(os.listdir(path)):
-                _pack(os.path.join(path, child), os.fsencode(child), stream, depth + 1)
-            stream.write(bytes(_HEADER.size))
+def _write_header(status: os.stat_result, name: bytes, link: bytes, stream: IO[bytes]) -> None:
+    size = status.st_size if stat.S_ISREG(status.st_mode) else 0
+    seconds, nanoseconds = divmod(status.st_mtime_ns, _BILLION)
+    stream.write(
+        _HEADER.pack(status.st_mode, 0, 0, nanoseconds, seconds, size, len(name), len(link))
+    )
+    stream.write(name + link)
+
+
+def _changed(path: str) -> HutchError:
+    return HutchError(f"{path!r} changed while it was copied; try again", "changed")
+
+
+def _pack(folder: int | None, name: str, path: str, stream: IO[bytes], depth: int) -> None:
+    """By descriptor, since a sandbox that has the tree as a volume could swap a link in."""
+    sent_name = os.fsencode(name) if depth else b""
+    with _naming(f"copy {path!r}"):
+        status = os.lstat(name, dir_fd=folder)
+        kind = stat.S_IFMT(status.st_mode)
+        if kind == stat.S_IFLNK:
+            _write_header(status, sent_name, os.fsencode(os.readlink(name, dir_fd=folder)), stream)
+        elif kind in (stat.S_IFREG, stat.S_IFDIR):
+            with _opened(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, folder) as own:
+                if stat.S_IFMT((status := os.fstat(own)).st_mode) != kind:
+                    raise _changed(path)
+                _write_header(status, sent_name, b"", stream)
+                if kind == stat.S_IFREG:
+                    _pack_content(own, status.st_size, path, stream)
+                else:
+                    _pack_children(own, path, stream, depth + 1)
+        elif depth == 0:
+            raise HutchError(f"cannot copy {path!r}: it is not a regular file", "not_regular")
+        else:
+            log_notice(f"hutch: left out {path!r}: it is a FIFO, socket or device")
+
+
+def _pack_content(file: int, left: int, path: str, stream: IO[bytes]) -> None:
+    while data := os.read(file, min(left, _CHUNK)):
+        left -= stream.write(data)
+    if left:
+        raise _changed(path)
+
+
+def _pack_children(folder: int, path: str, stream: IO[bytes], depth: int) -> None:
+    _check_depth(depth)
+    for child in sorted(os.listdir(folder)):
+        _pack(folder, child, os.path.join(path, child), stream, depth)
+    stream.write(bytes(_HEADER.size))
 
 
 def pack(source: str, stream: IO[bytes]) -> None:
     stream.write(_MAGIC)
-    _pack(source, b"", stream, 0)
+    _pack(None, source, source, stream, 0)
 
 
 # ---- Onto this machine ----
@@ -116,15 +148,6 @@ def _mode_at(folder: int, name: str) -> int:
         return 0
 
 
-@contextlib.contextmanager
-def _opened(name: str, flags: int, folder: int | None = None) -> Iterator[int]:
-    descriptor = os.open(name, flags, 0o600, dir_fd=folder)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
-
-
 def _set_mode_and_time(descriptor: int, entry: _Entry) -> None:
     # A folder that is merged into may be another user's.
     with contextlib.suppress(PermissionError):
@@ -134,7 +157,8 @@ def _set_mode_and_time(descriptor: int, entry: _Entry) -> None:
 
 def _link_in_the_way(path: str) -> HutchError:
     return HutchError(
-        f"will not copy through the symbolic link {path}; remove it, or name its target", "bad_link"
+        f"will not copy through the symbolic link {path!r}; remove it, or name its target",
+        "bad_link",
     )
 
 
@@ -174,7 +198,7 @@ class _Unpacker:
             self.place(entry, folder, os.path.join(path, entry.name), depth)
 
     def place(self, entry: _Entry, folder: int, path: str, depth: int) -> None:
-        with _naming(f"write {path}"):
+        with _naming(f"write {path!r}"):
             if stat.S_ISDIR(entry.mode):
                 self._place_folder(entry, folder, path, depth)
             elif stat.S_ISREG(entry.mode) or stat.S_ISLNK(entry.mode):
@@ -182,7 +206,7 @@ class _Unpacker:
             elif depth == 0:
                 raise _malformed()
             else:
-                _log(f"hutch: left out {path!r}: it is a FIFO, socket or device")
+                log_notice(f"hutch: left out {path!r}: it is a FIFO, socket or device")
 
     def _place_folder(self, entry: _Entry, folder: int, path: str, depth: int) -> None:
         old = _mode_at(folder, entry.name)

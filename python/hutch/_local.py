@@ -117,11 +117,18 @@ class LocalBackend:
 
 
 class LocalHost:
-    def __init__(self) -> None:
-        self._program = Program()
+    def __init__(self, program: Program | None = None) -> None:
+        self._program = program or Program()
 
     def _backend(self, facts: Json) -> LocalBackend:
         return LocalBackend(self._program, facts["name"], facts["level"], facts["socket"])
+
+    def _has_tools(self, policy: object) -> bool:
+        """They are on by default here, but an option would override a policy that says no."""
+        if not isinstance(policy, str | os.PathLike):
+            return True
+        shown = self._program.json("policy", "show", "--json", "--", os.fspath(policy))
+        return bool(shown.get("tools", True))
 
     def start(
         self, options: Json, command: Sequence[str], service: bool, stay: bool, notices: list[str]
@@ -129,9 +136,9 @@ class LocalHost:
         words = ["start", "--json", "--options=-"]
         words += [] if stay else [f"--owner={os.getpid()}"]
         words += ["--service"] if service else []
-        output = self._program.run(
-            *words, "--", *command, stdin=to_json({"tools": True} | options), notices=notices
-        )
+        if "tools" not in options:
+            options = options | {"tools": self._has_tools(options.get("policy"))}
+        output = self._program.run(*words, "--", *command, stdin=to_json(options), notices=notices)
         return self._backend(json.loads(output))
 
     def attach(self, name: str) -> LocalBackend:

@@ -42,7 +42,7 @@ def to_json(value: object) -> bytes:
         raise InvalidArgumentError(f"cannot send that to hutch: {error}") from None
 
 
-def _log(notice: str) -> None:
+def log_notice(notice: str) -> None:
     import logging  # few calls have anything to say, and it is slow to import
 
     is_routine = " is published at " in notice
@@ -53,7 +53,7 @@ def _listen(lines: Iterable[str], said: deque[str], notices: list[str] | None) -
     for line in lines:
         said.append(line.rstrip())
         if line.startswith("hutch: "):
-            _log(said[-1])
+            log_notice(said[-1])
             if notices is not None:
                 notices.append(said[-1].removeprefix("hutch: "))
 

@@ -20,9 +20,10 @@ def _run(name: str, arguments: list[str]) -> int:
     try:
         module = importlib.import_module(_MODULES[name])
     except ModuleNotFoundError as error:
-        raise HutchError(
-            f"`hutch {name}` needs {error.name}; in hutch's checkout, run: pip install '.[{name}]'"
-        ) from None
+        fix = f"in hutch's checkout, run: pip install '.[{name}]'"
+        if name == "tools":
+            fix = "that is part of Python, so install hutch on another Python"
+        raise HutchError(f"`hutch {name}` needs {error.name}; {fix}") from None
     return int(module.main(arguments))
 
 

@@ -17,7 +17,7 @@ from urllib.parse import quote
 from hutch import _copy_stream
 from hutch._backend import Exchange, finish
 from hutch._http import Client, Feed
-from hutch._program import _log
+from hutch._program import log_notice
 from hutch.errors import HutchError, InvalidArgumentError, NotFoundError, StoppedError
 from hutch.results import Json
 
@@ -188,7 +188,7 @@ class RemoteHost:
         facts = finish(self._client.exchange("POST", "/sandboxes", request))
         for notice in facts["notices"]:
             notices.append(notice)
-            _log(f"hutch: {notice}")
+            log_notice(f"hutch: {notice}")
         return RemoteBackend(self._client, facts["name"], facts["level"], lease)
 
     def attach(self, name: str) -> RemoteBackend:

@@ -5,6 +5,7 @@ import http.server
 import os
 import shutil
 import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -14,6 +15,7 @@ from container_kit import container  # noqa: F401
 from test_tools import PACKAGES, make_wheel
 
 import hutch as package
+from hutch import cli
 from hutch.tools._cli import main
 from hutch.tools._kit import open_cache
 from hutch.tools._parts import OWN_PYTHON, UV, Part, pip_part
@@ -151,6 +153,27 @@ def test_a_sandbox_without_the_cache_says_how_to_get_it(local):
         assert box.run("ls /dev/hutch").exit_code != 0
         with pytest.raises(package.UnsupportedError, match="--tools"):
             box.run_python("1")
+
+
+def test_a_policy_can_turn_the_tools_off(local):
+    folder = local.folder({"off.json": '{"tools": false}'})
+    for options, has_tools in [
+        ({"policy": "ci"}, True),
+        ({"policy": folder / "off.json"}, False),
+        ({"policy": folder / "off.json", "tools": True}, True),
+    ]:
+        with package.Sandbox(**options) as box:
+            assert bool(box.inspect().get("tools")) == has_tools
+
+
+def test_a_missing_module_is_given_an_extra_only_if_there_is_one(monkeypatch, capsys):
+    for name, module, words in [
+        ("tools", "tools._cli", "another Python"),
+        ("mcp", "adapters.mcp", ".[mcp]"),
+    ]:
+        monkeypatch.setitem(sys.modules, f"hutch.{module}", None)
+        monkeypatch.setattr(sys, "argv", ["hutch-python", name])
+        assert cli.main() == 125 and words in capsys.readouterr().err
 
 
 def test_the_command_lists_and_clears_only_what_was_installed(empty, capsys):

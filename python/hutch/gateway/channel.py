@@ -11,7 +11,7 @@ from typing import IO, cast
 
 from pydantic_core import from_json, to_json
 
-from hutch._connection import _way_to_kill
+from hutch._connection import way_to_kill
 from hutch.errors import StoppedError, error_of
 from hutch.results import Json
 
@@ -147,7 +147,7 @@ class Channel:
                 if listener:
                     await listener(message["params"])
         except BaseException:
-            self._abandon(connection, _way_to_kill(method, params, 1) if has_left() else None)
+            self._abandon(connection, way_to_kill(method, params, 1) if has_left() else None)
             raise
         if message and pipe is None and len(self._idle) < _MAX_IDLE:
             self._idle.append(connection)

@@ -79,9 +79,9 @@ def _install(kit: Kit, version: str) -> str:
 
 
 def _install_chromium(kit: Kit) -> str:
-    from hutch.tools.browser import _CHROMIUM
+    from hutch.tools.browser import CHROMIUM
 
-    return kit.install(_CHROMIUM)
+    return kit.install(CHROMIUM)
 
 
 def start(

@@ -13,7 +13,7 @@ import re
 import sys
 import sysconfig
 
-from hutch._local import LocalBackend, LocalHost
+from hutch._local import LocalHost
 from hutch._program import Program
 from hutch.errors import ToolError
 from hutch.results import Json
@@ -51,9 +51,7 @@ def _callers_python(settings: Settings) -> Json:
 
 
 def _start(program: Program, options: Json) -> Sandbox:
-    host = LocalHost()
-    host._program = program
-    backend: LocalBackend = host.start(options, (), service=False, stay=False, notices=[])
+    backend = LocalHost(program).start(options, (), service=False, stay=False, notices=[])
     return Sandbox._around(backend, stay=False)
 
 

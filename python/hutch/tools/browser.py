@@ -10,14 +10,14 @@ from hutch.tools._parts import Part, pip_part
 
 MEMBERS = {"url": str, "actions": str, "nodes": bool, "screenshots": str, "downloads": str}
 
-_CHROMIUM = Part("chromium", Path(__file__).with_name("chromium.sh").read_text())
+CHROMIUM = Part("chromium", Path(__file__).with_name("chromium.sh").read_text())
 _REQUIREMENTS = ["browsergym-core==0.13.3", "playwright==1.66.1", "html2text==2025.4.15"]
 # A page can loop for ever, so there is always a timeout.
 _SECONDS = 100
 
 
 def prepare(kit: Kit, request: Json) -> Start:
-    chromium = kit.install(_CHROMIUM)
+    chromium = kit.install(CHROMIUM)
     packages = kit.install(pip_part("browsergym", _REQUIREMENTS, kit.own_python))
     env = {
         "PLAYWRIGHT_NODEJS_PATH": f"{chromium}/node",
