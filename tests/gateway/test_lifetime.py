@@ -1,10 +1,12 @@
 """Sandboxes end with their owner or when idle, and not with the gateway."""
 
 import contextlib
+import json
 import os
 import ssl
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -109,6 +111,29 @@ def test_an_idle_sandbox_is_stopped_and_later_removed(serve):
     gateway.kill()
     stricter = serve("--keep=0.2s")
     wait_until(lambda: stricter.caller.json("ls") == [], 60)
+
+
+def test_a_sandboxs_key_cannot_renew_the_operators_timeout_for_ever(serve, operator):
+    gateway = serve("--timeout=1h")
+    box = gateway.sandbox()
+    own = hutch.Sandbox.attach(box.name, url=gateway.url, api_key=box.inspect()["api_key"])
+    own.stop()
+    own.resume()
+    gateway.kill()
+    path = operator.home / "sandboxes" / box.name / "gateway.json"
+    record = json.loads(path.read_text())
+    path.write_text(json.dumps(record | {"granted": time.time() - 3601}))
+    gateway.start_again()
+    own.resume()
+    own.pause()
+    own.resume()
+    own.stop()
+    with pytest.raises(hutch.PermissionDeniedError, match="--timeout"):
+        own.resume()
+    box.resume()
+    own.stop()
+    own.resume()
+    assert own.exec(["true"]).exit_code == 0
 
 
 def test_a_start_that_a_crash_cut_off_leaves_no_sandbox(serve, operator):

@@ -36,7 +36,7 @@ async def _remove(call: Call) -> Json:
 
 async def _resume(call: Call) -> Json:
     await call.read(shapes.Nothing)
-    await call.fleet.resume(call.member)
+    await call.fleet.resume(call.member, by_own_key=not call.has_gateways_key)
     return {"state": "running"}
 
 

@@ -56,6 +56,7 @@ class Call:
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         self._receive, self._send = receive, send
         self.status = 0
+        self.has_gateways_key = False
         self.is_upload = False
         self.received = 0
         self.has_unread_body = b"transfer-encoding" in self.headers or self.declared_size > 0

@@ -17,7 +17,13 @@ from hutch import images
 from hutch._local import LocalHost
 from hutch._program import Program
 from hutch.aio import in_thread
-from hutch.errors import HutchError, NotFoundError, StoppedError, TooLargeError
+from hutch.errors import (
+    HutchError,
+    NotFoundError,
+    PermissionDeniedError,
+    StoppedError,
+    TooLargeError,
+)
 from hutch.gateway import shapes
 from hutch.gateway.member import RECORD, BoundBackend, Member, digest
 from hutch.gateway.policy import SNAPSHOTS, Policy
@@ -49,7 +55,8 @@ class Fleet:
         self.store, self.policy, self.bounds, self.room = store, policy, bounds, room
         self.members: dict[str, Member] = {}
         self.by_key: dict[bytes, Member] = {}
-        self._host, self._program = LocalHost(), Program()
+        self._program = Program()
+        self._host = LocalHost(self._program)
         self._deadlines: dict[str, float] = {}
         self._promised = {"sandboxes": 0, "snapshots": 0}
         self._snapshots = self._stored_snapshots()
@@ -180,11 +187,24 @@ class Fleet:
             names = [child["name"] for child in result["children"]]
             return await self._adopt_all(names, asked.lease), result["notes"]
 
-    async def resume(self, member: Member) -> None:
-        if await member.channel.state() == "stopped":
+    async def resume(self, member: Member, by_own_key: bool = False) -> None:
+        """A start renews the timeout, so a sandbox's own key starts it only within the first."""
+        if by_own_key and 0 < self.policy.limits["timeout"] < time.time() - member.granted:
+            try:
+                await member.channel.call("resume")  # ends a pause, and starts nothing
+            except StoppedError:
+                raise PermissionDeniedError(
+                    "the sandbox is past this gateway's --timeout; the gateway's key can resume it"
+                ) from None
+            return
+        is_stopped = await member.channel.state() == "stopped"
+        if is_stopped:
             self.room.check()
             member.executor = None
         await member.manage(Sandbox.resume)
+        if is_stopped and not by_own_key:
+            member.granted = time.time()
+            member.save()
 
     async def remove(self, member: Member) -> None:
         if member.exists():

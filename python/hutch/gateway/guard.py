@@ -111,6 +111,7 @@ class Gate:
             raise HutchError("this link is wrong, or its sandbox is gone", "unauthorized")
         keys = [digest(key_in(call.headers[h])) for h in _KEY_HEADERS if h in call.headers]
         if self._own_key in keys:
+            call.has_gateways_key = True
             return "gateway"
         if not member or not any(self.fleet.by_key.get(key) is member for key in keys):
             raise HutchError(

@@ -118,6 +118,8 @@ class Member:
         self.lease: str | None = record["lease"]
         self.session: Json | None = record["session"]
         """What OpenHands started it with, if it did."""
+        self.granted: float = record.get("granted", time.time())
+        """When the gateway's key last started it."""
         self._path, self._record = folder / RECORD, record
         self._box = Sandbox._around(backend, stay=True)
         self.channel = Channel(self.name, str(folder), self.exists)
@@ -132,7 +134,7 @@ class Member:
         self.last_used, self.was_idle = time.monotonic(), False
 
     def save(self) -> None:
-        write_private(self._path, json.dumps(self._record))
+        write_private(self._path, json.dumps(self._record | {"granted": self.granted}))
 
     def exists(self) -> bool:
         return _has_key(self._path.parent, self.key)
