@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import re
 
 from hutch.actions.files import BINARY, is_binary, resolve
 from hutch.actions.wire import error, observation
@@ -10,20 +11,35 @@ from hutch.results import Json
 from hutch.sandbox import Sandbox
 
 SOURCE = "oh_aci"
-_DIFFED_LINES = 20_000
+# difflib can take cubic time, and the sandbox chose the text.
+_MAX_COMPARED_PAIRS = 1_000_000
+_LINE_NUMBER = re.compile(r"(?<= [-+])\d+")
 
 
 def _said(reply: Json) -> str:
     return f"ERROR:\n{reply['error']}" if reply["error"] else str(reply["output"])
 
 
+def _shared_lines(one: list[str], other: list[str]) -> int:
+    """How many both begin with."""
+    unlike = (at for at, pair in enumerate(zip(one, other, strict=False)) if pair[0] != pair[1])
+    return next(unlike, min(len(one), len(other)))
+
+
 def _diff(old: str, new: str, path: str) -> str:
     """With no context, which OpenHands' parser cannot read."""
     before, after = old.split("\n"), new.split("\n")
-    if max(len(before), len(after)) > _DIFFED_LINES:
-        return ""  # difflib can take quadratic time, and the sandbox chose the text
-    lines = difflib.unified_diff(before, after, path, path, n=0)
-    return "\n".join(line.rstrip() for line in lines)
+    start = _shared_lines(before, after)
+    end = _shared_lines(before[start:][::-1], after[start:][::-1])
+    before, after = before[start : len(before) - end], after[start : len(after) - end]
+    if len(before) * len(after) > _MAX_COMPARED_PAIRS:
+        return ""
+    lines = []
+    for line in difflib.unified_diff(before, after, path, path, n=0):
+        if line.startswith("@@"):
+            line = _LINE_NUMBER.sub(lambda number: str(int(number[0]) + start), line)
+        lines.append(line.rstrip())
+    return "\n".join(lines)
 
 
 def view(box: Sandbox, args: Json, workspace: str, timeout: float) -> Json:

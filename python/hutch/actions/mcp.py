@@ -8,7 +8,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterable
 
-from hutch.errors import HutchError, InvalidArgumentError, StoppedError
+from hutch.errors import HutchError, StoppedError
 from hutch.results import Json
 from hutch.sandbox import Sandbox
 
@@ -57,8 +57,6 @@ class McpServers:
 
     def _list(self, server: Json) -> list[Json]:
         reply = self._box.tool("mcp", server=server, action="list", timeout=_SECONDS_TO_LIST)
-        if not isinstance(reply["tools"], list):
-            raise InvalidArgumentError("its tools are not a list")
         return [tool for tool in reply["tools"] if _is_tool(tool)]
 
     def _offers(self) -> dict[str, tuple[Json, Json]]:
@@ -87,8 +85,7 @@ class McpServers:
             raise
         except HutchError as failure:
             return _failed(str(failure))
-        result = reply["result"]
-        return result if isinstance(result, dict) else _failed("the server gave no result")
+        return dict(reply["result"])
 
     def answer(self, message: Json) -> Json | None:
         """The JSON-RPC reply to a client's message, or None if it needs none."""

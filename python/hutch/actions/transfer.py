@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import posixpath
 import stat
 import tempfile
 import zipfile
+import zlib
 from collections.abc import Iterator
 from typing import IO
 
@@ -26,6 +28,8 @@ _MAX_ENTRIES = 50_000
 _MAX_UNZIPPED = 8 << 30
 _MAX_ZIPPED_FILES = 1_000_000
 _MAX_LINKED = 256 << 20  # many links can lead to one large file
+_MAX_DEPTH = 256  # as in any copy
+_BAD_NAMES = (errno.EEXIST, errno.EISDIR, errno.ENOTDIR, errno.ENAMETOOLONG)
 
 
 def _is_folder(box: Sandbox, folder: str, entry: FileInfo) -> bool:
@@ -57,31 +61,66 @@ def upload(box: Sandbox, sources: list[str], folder: str) -> None:
         box.upload(source, folder, user=user)
 
 
+def _unzip(archive: str | IO[bytes], folder: str) -> None:
+    """zipfile makes no link, and no path that leads out."""
+    with zipfile.ZipFile(archive) as content:
+        members = content.infolist()
+        size = sum(member.file_size for member in members)
+        if size > _MAX_UNZIPPED or len(members) > _MAX_ZIPPED_FILES:
+            raise TooLargeError("a zip may hold 8 GiB and a million files; split it")
+        if any(member.filename.count("/") > _MAX_DEPTH for member in members):
+            raise zipfile.BadZipFile(f"its folders nest over {_MAX_DEPTH} deep")
+        try:
+            content.extractall(folder)
+        except OSError as failure:
+            if failure.errno not in _BAD_NAMES:
+                raise
+            raise zipfile.BadZipFile("a name is too long, or is both a file and a folder") from None
+
+
 def upload_zip(box: Sandbox, archive: str | IO[bytes], folder: str) -> None:
-    """Unpacks an archive into a folder. zipfile makes no link, and no path that leads out."""
+    """Unpacks an archive into a folder."""
     with tempfile.TemporaryDirectory(prefix="hutch-upload-") as unpacked:
         try:
-            with zipfile.ZipFile(archive) as content:
-                sizes = [member.file_size for member in content.infolist()]
-                if sum(sizes) > _MAX_UNZIPPED or len(sizes) > _MAX_ZIPPED_FILES:
-                    raise TooLargeError("a zip may hold 8 GiB and a million files; split it")
-                content.extractall(unpacked)
-        except (zipfile.BadZipFile, NotImplementedError, RuntimeError) as failure:
+            _unzip(archive, unpacked)
+        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as failure:
             raise InvalidArgumentError(f"cannot unpack the zip: {failure}") from None
         upload(box, [entry.path for entry in os.scandir(unpacked)], folder)
 
 
-def _walk(top: str) -> Iterator[tuple[str, bool]]:
-    """The files and links of a copy from a sandbox, whatever modes it gave them."""
-    folders = [top]
-    while folders:
-        folder = folders.pop()
-        os.chmod(folder, 0o700)
+def _open_folders(name: str, parent: int | None = None) -> None:
+    """Undoes the modes that a sandbox chose. By descriptor, since a path may be too long."""
+    os.chmod(name, 0o700, dir_fd=parent)
+    folder = os.open(name, os.O_RDONLY | os.O_DIRECTORY, dir_fd=parent)
+    try:
         for entry in list(os.scandir(folder)):
             if entry.is_dir(follow_symlinks=False):
-                folders.append(entry.path)
-            else:
-                yield entry.path, entry.is_symlink()
+                _open_folders(entry.name, folder)
+    finally:
+        os.close(folder)
+
+
+def _walk(top: str) -> Iterator[os.DirEntry[str]]:
+    """The files and links."""
+    for entry in list(os.scandir(top)):
+        if entry.is_dir(follow_symlinks=False):
+            yield from _walk(entry.path)
+        else:
+            yield entry
+
+
+def _zip_copy(box: Sandbox, folder: str, copy: str, content: zipfile.ZipFile) -> None:
+    left_for_links = _MAX_LINKED
+    for entry in _walk(copy):
+        name = os.fsencode(os.path.relpath(entry.path, copy)).decode(errors="replace")
+        if entry.is_symlink():
+            with contextlib.suppress(HutchError):
+                data = box.read_bytes(f"{folder}/{name}", max_size=left_for_links)
+                left_for_links -= len(data)
+                content.writestr(name, data)
+        else:
+            os.chmod(entry.path, stat.S_IMODE(entry.stat().st_mode) | stat.S_IRUSR)
+            content.write(entry.path, name)
 
 
 def download_zip(box: Sandbox, folder: str, archive: IO[bytes]) -> None:
@@ -93,15 +132,15 @@ def download_zip(box: Sandbox, folder: str, archive: IO[bytes]) -> None:
     ):
         if not is_folder:
             return
-        copy, left_for_links = os.path.join(private, "copy"), _MAX_LINKED
-        box.download(f"{folder}/.", copy)
-        for path, is_link in _walk(copy):
-            name = os.fsencode(os.path.relpath(path, copy)).decode(errors="replace")
-            if is_link:
-                with contextlib.suppress(HutchError):
-                    data = box.read_bytes(f"{folder}/{name}", max_size=left_for_links)
-                    left_for_links -= len(data)
-                    content.writestr(name, data)
-            else:
-                os.chmod(path, stat.S_IMODE(os.lstat(path).st_mode) | stat.S_IRUSR)
-                content.write(path, name)
+        copy = os.path.join(private, "copy")
+        try:
+            box.download(f"{folder}/.", copy)
+        finally:
+            # To remove a link from a closed folder, an older tempfile would chmod its target.
+            _open_folders(private)
+        try:
+            _zip_copy(box, folder, copy, content)
+        except OSError as failure:
+            if failure.errno != errno.ENAMETOOLONG:
+                raise
+            raise TooLargeError(f"a path below {folder} is too long to zip; shorten it") from None

@@ -10,6 +10,7 @@ import http.client
 import importlib.metadata
 import os
 import secrets
+import shutil
 import socket
 import sys
 import tempfile
@@ -99,7 +100,7 @@ class HutchWorkspace(RemoteWorkspace):
     health_check_timeout: float = Field(default=120, gt=0)
 
     _box: Sandbox = PrivateAttr()
-    _sockets: tempfile.TemporaryDirectory[str] | None = PrivateAttr(default=None)
+    _sockets: str | None = PrivateAttr(default=None)
 
     @property
     def sandbox(self) -> Sandbox:
@@ -163,9 +164,11 @@ class HutchWorkspace(RemoteWorkspace):
                     "`hutch doctor` shows the way to the full level"
                 )
             # $TMPDIR is too long a path for tmux's socket, and the server would then try /tmp.
-            self._sockets = tempfile.TemporaryDirectory(prefix="hutch-", dir="/tmp")
-            options["volume"].append(f"{self._sockets.name}:{self._sockets.name}")
-            options["env"].append(f"TMUX_TMPDIR={self._sockets.name}")
+            self._sockets = tempfile.mkdtemp(prefix="hutch-", dir="/tmp")
+            # TemporaryDirectory may chmod what a link of the sandbox's leads to.
+            weakref.finalize(self, shutil.rmtree, self._sockets, ignore_errors=True)
+            options["volume"].append(f"{self._sockets}:{self._sockets}")
+            options["env"].append(f"TMUX_TMPDIR={self._sockets}")
             chosen = "working_dir" in self.model_fields_set
             return options | {"workdir": self.working_dir if chosen else None}
         if not {"net", "allow_host", "policy"} & options.keys():
@@ -241,7 +244,7 @@ class HutchWorkspace(RemoteWorkspace):
         self.reset_client()
         self._box.close()
         if self._sockets:
-            self._sockets.cleanup()
+            shutil.rmtree(self._sockets, ignore_errors=True)
         image = self.server_image or self.base_image
         if self.cleanup_image and image:
             self.cleanup_image = False
