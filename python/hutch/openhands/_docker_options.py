@@ -13,6 +13,19 @@ from hutch.results import Json
 _VOLUME_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]*")
 _MODES = {"rw", "ro", "overlay", "z", "Z", "cached", "delegated", "consistent"}
 _DEFAULT_CPU_PERIOD = 100_000
+_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
+
+
+def own_platform() -> str:
+    return f"linux/{_ARCHITECTURES.get(os.uname().machine)}"
+
+
+def as_list(value: object) -> list[str]:
+    if isinstance(value, dict):
+        return [name if item is None else f"{name}={item}" for name, item in value.items()]
+    if isinstance(value, list | tuple):
+        return [str(item) for item in value]
+    return [] if value is None else [str(value)]
 
 
 def _source(text: str, named_volumes: str) -> str:

@@ -4,29 +4,26 @@ from __future__ import annotations
 
 import json
 import os
-import platform
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from hutch._program import Program
 from hutch.actions import Machine, default_network, prepare_image, survey
 from hutch.errors import InvalidArgumentError, NotFoundError, UnsupportedError
-from hutch.openhands._docker_options import parse_run_arguments, parse_volumes
+from hutch.openhands._docker_options import (
+    as_list,
+    own_platform,
+    parse_run_arguments,
+    parse_volumes,
+)
 from hutch.openhands._ports import parse_range
 from hutch.results import Json
 
 if TYPE_CHECKING:
     from openhands.core.config import OpenHandsConfig
 
-_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 _NETWORK_OPTIONS = ("net", "allow_host", "add_host")
 _NOT_OPTIONS = ("name", "command", "service", "stay", "url", "api_key")
-
-
-def _as_list(value: object) -> list[str]:
-    if isinstance(value, dict):
-        return [name if item is None else f"{name}={item}" for name, item in value.items()]
-    return [str(item) for item in value] if isinstance(value, list) else [str(value)]
 
 
 def _own_options(config: OpenHandsConfig) -> Json:
@@ -76,7 +73,7 @@ class Settings:
         self.options = self._translate()
         for name, value in own.items():
             if name in ("volume", "env", "add_host", "tmpfs", "device", "ulimit"):
-                value = _as_list(self.options.get(name, [])) + _as_list(value)
+                value = as_list(self.options.get(name, [])) + as_list(value)
             self.options[name] = value
         policy = self.options.get("policy")
         self._policy = Program().json("policy", "show", "--json", "--", policy) if policy else {}
@@ -94,7 +91,7 @@ class Settings:
 
     def _check_the_rest(self) -> None:
         sandbox = self._config.sandbox
-        own = f"linux/{_ARCHITECTURES.get(platform.machine())}"
+        own = own_platform()
         if sandbox.platform and not f"{sandbox.platform.lower()}/".startswith(f"{own}/"):
             raise UnsupportedError(
                 f"sandbox.platform is {sandbox.platform}, but hutch emulates nothing and this "
@@ -132,7 +129,7 @@ class Settings:
         env = {"PYTHONUNBUFFERED": "1", "PIP_BREAK_SYSTEM_PACKAGES": "1"}
         if config.debug:
             env["DEBUG"] = "true"
-        options["env"] = _as_list(env | sandbox.runtime_startup_env_vars)
+        options["env"] = as_list(env | sandbox.runtime_startup_env_vars)
         options["volume"] = [":".join(volume) for volume in self._volumes()]
         options["workdir"] = config.workspace_mount_path_in_sandbox
         options["gpus"] = _gpus(config)
@@ -190,12 +187,12 @@ class Settings:
 
     def describe(self) -> dict[str, object]:
         default = "debian, with the tools that agents expect" if self.has_layers else "host"
-        rules = _as_list(self._get("allow_host") or [])
+        rules = as_list(self._get("allow_host") or [])
         return {
             "level": self.machine.level,
             "image": self._image() or default,
             "network": ", ".join([str(self._get("net") or "proxy"), *rules]),
-            "volumes": ", ".join(_as_list(self._get("volume") or [])) or "none",
+            "volumes": ", ".join(as_list(self._get("volume") or [])) or "none",
             "ports": f"{self.port_range[0]}-{self.port_range[-1]}",
         }
 
@@ -238,7 +235,7 @@ class Settings:
 
     def _network_to_install(self) -> Json:
         """The agent has no part in it, so it reaches public addresses, and the user's mirrors."""
-        given = {name: _as_list(self._get(name)) for name in _NETWORK_OPTIONS if self._get(name)}
+        given = {name: as_list(self._get(name)) for name in _NETWORK_OPTIONS if self._get(name)}
         if given.get("net") == ["host"]:
             return {"net": "host"}
         network = default_network() | {"add_host": given.get("add_host")}

@@ -27,22 +27,14 @@ from hutch import images
 from hutch.actions import default_network, survey
 from hutch.errors import HutchError, InvalidArgumentError, ToolError, UnsupportedError
 from hutch.openhands import _agent_server
+from hutch.openhands._docker_options import as_list, own_platform
 from hutch.results import Json
 from hutch.sandbox import Sandbox
 
 _LOOPBACK = "127.0.0.1"
-_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 _OWN_OPTIONS = ("image", "workdir", "command", "service", "stay", "url", "api_key")
 _SERVER_PORT, _EDITOR_PORT = 60000, 60001  # out of the way of the agent's own servers
 _QUOTED_CHARACTERS = 4000
-
-
-def _as_list(value: object) -> list[str]:
-    if isinstance(value, dict):
-        return [name if item is None else f"{name}={item}" for name, item in value.items()]
-    if isinstance(value, list | tuple):
-        return [str(item) for item in value]
-    return [] if value is None else [str(value)]
 
 
 def _free_port() -> int:
@@ -115,7 +107,7 @@ class HutchWorkspace(RemoteWorkspace):
         port = (self.host_port or _free_port()) if shares_network else _SERVER_PORT
         arguments = ["--host", _LOOPBACK, "--port", str(port)]
         if self.server_image:
-            options["env"] += _as_list(self._server_variables())
+            options["env"] += as_list(self._server_variables())
             self._box = Sandbox(self.server_image, command=arguments, **options)
         else:
             self._box = Sandbox(self.base_image, **options)
@@ -140,7 +132,7 @@ class HutchWorkspace(RemoteWorkspace):
         for name in _OWN_OPTIONS:
             if name in self.options:
                 raise InvalidArgumentError(f"options cannot have {name}: HutchWorkspace sets it")
-        own = f"linux/{_ARCHITECTURES.get(os.uname().machine)}"
+        own = own_platform()
         if self.platform not in (None, own):
             raise UnsupportedError(
                 f"platform is {self.platform}, but hutch emulates nothing and this machine is {own}"
@@ -149,8 +141,8 @@ class HutchWorkspace(RemoteWorkspace):
     def _sandbox_options(self) -> Json:
         options = dict(self.options)
         passed_on = [name for name in self.forward_env if name in os.environ]
-        options["env"] = passed_on + _as_list(options.get("env"))
-        options["volume"] = self.volumes + _as_list(options.get("volume"))
+        options["env"] = passed_on + as_list(options.get("env"))
+        options["volume"] = self.volumes + as_list(options.get("volume"))
         if self.enable_gpu:
             options.setdefault("gpus", "all")
         if self.network:
