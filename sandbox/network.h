@@ -13,8 +13,8 @@ void network_add_environment(const struct supervisor *supervisor, struct strings
 int network_prepare(struct supervisor *supervisor, struct error *error);
 void network_plan_mounts(const struct supervisor *supervisor, struct mount_plan *plan);
 /* Before any command runs. `socket` is the one from netns_create, and stays the caller's. At the
- * confined level it is -1: then an allow-list's proxy listens on SANDBOX_PROXY, and a mode that
- * needs a namespace is an error. */
+ * confined level it is -1: then an allow-list's proxy listens on SANDBOX_PROXY. A mode that needs
+ * a namespace has been refused by then. */
 int network_start(struct supervisor *supervisor, int socket, struct error *error);
 /* The entry "network" of `enforced`, for a sandbox with namespaces or an allow-list. */
 cJSON *network_describe(const struct supervisor *supervisor);
