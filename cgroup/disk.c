@@ -13,7 +13,6 @@
 #include <sys/param.h>
 #include <sys/prctl.h>
 #include <sys/vfs.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #define TICK_SECONDS 0.05
@@ -157,19 +156,17 @@ _Noreturn static void run_scanner(const struct disk_watch *disk, int reports)
     }
 }
 
-static void end_scanner(int *pidfd)
+static void end_scanner(pid_t child)
 {
-    siginfo_t ending;
-    pidfd_signal(*pidfd, SIGKILL);
-    TEMP_FAILURE_RETRY(waitid(P_PIDFD, (id_t)*pidfd, &ending, WEXITED));
-    close_fd(pidfd);
+    kill(child, SIGKILL);
+    wait_for_child(child);
 }
 
 void disk_watch_stop(struct disk_watch *disk)
 {
     timer_stop(&disk->restart);
     if (watch_is_open(&disk->reports))
-        end_scanner(&disk->scanner);
+        end_scanner(disk->scanner);
     watch_close(&disk->reports);
 }
 
@@ -212,18 +209,20 @@ int disk_watch_start(struct disk_watch *disk, struct error *error)
     if (pipe2(ends, O_CLOEXEC) < 0)
         return fail_errno(error, "cannot enforce --disk: cannot make a pipe");
     AUTO_CLOSE int reports = ends[0];
-    pid_t pid = door_clone(&DOOR_NONE, 0, &disk->scanner);
+    /* Only libc's own fork leaves the child no lock of malloc that another thread held. */
+    pid_t pid = fork();
     if (pid == 0)
         run_scanner(disk, ends[1]);
     close_fd(&ends[1]);
     if (pid < 0)
         return fail_errno(error, "cannot enforce --disk: cannot start a process");
+    disk->scanner = pid;
 
     struct disk_report first;
     if (read_full(reports, &first, sizeof(first)) != sizeof(first))
         first.failure = ESRCH;
     if (first.failure) {
-        end_scanner(&disk->scanner);
+        end_scanner(disk->scanner);
         errno = first.failure;
         return fail_errno(error, "cannot enforce --disk: cannot join the sandbox's user namespace");
     }

@@ -228,7 +228,7 @@ struct disk_watch {
     dev_t plain_device; /* of layers that are no overlay's; 0 if there are none */
     uint64_t given_bytes;
     int folder, init_pidfd, proc;
-    int scanner; /* a pidfd, while `reports` is open */
+    pid_t scanner; /* a child that is not reaped, while `reports` is open */
     struct watch reports;
     struct timer restart;
 };
