@@ -19,7 +19,10 @@ struct ruleset_attributes {
 
 int landlock_abi(void)
 {
-    long abi = syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION);
+    /* Asked once, so that init's scopes and its commands' filters rest on one answer. */
+    static long abi;
+    if (abi <= 0)
+        abi = syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION);
     return abi < 0 ? 0 : (int)abi;
 }
 
