@@ -122,7 +122,15 @@ def test_root_can_use_a_volume_of_another_user(caller):
     assert (theirs / "file").stat().st_uid == 300000
 
 
-@pytest.mark.parametrize("name", ["os.environ['TMPDIR'] + '/s'", "'relative'", "'\\0abstract'"])
+SOCKET_NAMES = [
+    "os.environ['TMPDIR'] + '/s'",
+    "'relative'",
+    "'\\0abstract'",
+    "'/proc/self/fd/%d/s' % os.open('.', os.O_PATH)",
+]
+
+
+@pytest.mark.parametrize("name", SOCKET_NAMES)
 @pytest.mark.parametrize("kind", ["SOCK_STREAM", "SOCK_SEQPACKET"])
 def test_unix_sockets_work_within_the_sandbox(box, name, kind):
     source = f"""

@@ -103,14 +103,30 @@ static int prefix_abstract_name(const struct call *call, struct address *address
     return 0;
 }
 
-/* Landlock holds the broker to the same folders as the command. The path is used as it was given,
+static int path_in_address(const struct call *call, const struct address *address,
+                           char path[PATH_MAX])
+{
+    memcpy(path, address->text + PATH_OFFSET, sizeof(address->text) - PATH_OFFSET);
+    return call_translate_path(call, path);
+}
+
+/* Landlock holds the broker to the same folders as the command. The path is not resolved first,
  * because programs ask for it back. */
 static int bind_path(const struct call *call, int socket, const struct address *address)
 {
+    char path[PATH_MAX];
+    struct sockaddr_un local = {AF_UNIX};
+    if (path_in_address(call, address, path) < 0)
+        return -1;
+    size_t length = strlen(path);
+    errno = ENAMETOOLONG;
+    if (length > sizeof(local.sun_path))
+        return -1;
+    memcpy(local.sun_path, path, length);
     AUTO_CLOSE int directory = call_open_fd(call, AT_FDCWD);
     if (directory < 0 || call_take_umask(call) < 0 || fchdir(directory) < 0)
         return -1;
-    int result = bind(socket, &address->any, address->size);
+    int result = bind(socket, (struct sockaddr *)&local, sizeof(local));
     int code = errno;
     if (chdir("/") < 0)
         return -1;
@@ -164,9 +180,8 @@ static int connect_to_path(const struct call *call, int socket, const struct add
 {
     const struct confinement *confinement = call->broker->confinement;
     char path[PATH_MAX];
-    memcpy(path, address->text + PATH_OFFSET, sizeof(address->text) - PATH_OFFSET);
     AUTO_CLOSE int file =
-        call_translate_path(call, path) < 0 ? -1 : call_open_path(call, AT_FDCWD, path, 0);
+        path_in_address(call, address, path) < 0 ? -1 : call_open_path(call, AT_FDCWD, path, 0);
     if (file < 0)
         return -1;
     if (is_a_volume(confinement, file))
