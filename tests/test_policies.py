@@ -63,9 +63,10 @@ def capability_sets(hutch, *options):
         ("checked(libc.unshare(0x10000000))", errno.EPERM),
         ("checked(libc.personality(0x400000))", errno.EPERM),
         ("socket.socket(socket.AF_PACKET, socket.SOCK_RAW)", errno.EAFNOSUPPORT),
+        ("socket.socket(socket.AF_INET, 10)", errno.EAFNOSUPPORT),
         ("call(435, 435, bytes(64), 64) or os._exit(0)", errno.ENOSYS),
     ],
-    ids=["namespace", "personality", "packet-socket", "clone3"],
+    ids=["namespace", "personality", "packet-socket", "packet-socket-by-type", "clone3"],
 )
 def test_the_allow_list_denies_what_an_open_profile_allows(hutch, act, code):
     assert attempt(hutch, act) == code

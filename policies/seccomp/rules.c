@@ -21,6 +21,7 @@
      CLONE_NEWNET)
 #define QUERY_PERSONALITY UINT32_MAX
 #define PLAIN_PERSONALITIES ((uint32_t)(PER_LINUX32 | UNAME26 | ADDR_NO_RANDOMIZE))
+#define ONLY_IN_SOCK_PACKET 8 /* a bit that no other type of socket has */
 #define IO_URING "io_uring_setup io_uring_enter io_uring_register"
 
 /* clang-format off */
@@ -73,7 +74,10 @@ const struct rule shipped_rules[] = {
      {{0, IS_NOT, QUERY_PERSONALITY}, {0, HAS_ANY_BIT, ~PLAIN_PERSONALITIES}}},
     {WITH_ALLOW_LIST, ALLOW, "clone unshare personality"},
 
-    /* Other families are little-used kernel code, and vsock ignores network namespaces. */
+    /* Other families are little-used kernel code, and vsock ignores network namespaces. The kernel
+     * takes AF_INET with the type SOCK_PACKET for AF_PACKET. */
+    {WITH_ALLOW_LIST, FAIL(EAFNOSUPPORT), "socket socketpair",
+     {{0, IS, AF_INET}, {1, HAS_ANY_BIT, ONLY_IN_SOCK_PACKET}}},
     {WITH_ALLOW_LIST, ALLOW, "socket socketpair", {{0, IS, AF_UNIX}}},
     {WITH_ALLOW_LIST, ALLOW, "socket socketpair", {{0, IS, AF_INET}}},
     {WITH_ALLOW_LIST, ALLOW, "socket socketpair", {{0, IS, AF_INET6}}},

@@ -109,6 +109,8 @@ static void threads_debuggers_and_new_calls_are_allowed(void **state)
     assert_int_equal(verdict("personality", UINT32_MAX), ALLOWED);
     assert_int_equal(verdict("personality", UINT64_MAX), ALLOWED);
     assert_int_equal(verdict("socket", AF_INET6 | HIGH_BITS), ALLOWED);
+    for (uint64_t type = SOCK_STREAM; type <= SOCK_DCCP; type++)
+        assert_int_equal(verdict("socket", AF_INET, type | SOCK_CLOEXEC | SOCK_NONBLOCK), ALLOWED);
     assert_int_equal(verdict("ptrace", 0), ALLOWED);
     assert_int_equal(verdict("fchmodat2", 0, 0, 04755), ALLOWED);
     assert_int_equal(verdict("mseal", 0), ALLOWED);
