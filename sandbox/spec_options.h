@@ -104,6 +104,10 @@ int resolve_ulimit(const char *text, const char *folder, struct strings *values,
 int apply_net(struct spec *spec, const char *text, struct error *error);
 int apply_allow_host(struct spec *spec, const char *text, struct error *error);
 int apply_add_host(struct spec *spec, const char *text, struct error *error);
+int apply_publish(struct spec *spec, const char *text, struct error *error);
+int resolve_publish(const char *text, const char *folder, struct strings *values,
+                    struct error *error);
+struct span publish_subject(const char *text);
 struct span whole_subject(const char *text);
 struct span added_host_subject(const char *text);
 /* A layer that says "none" takes back what the layers below it opened. */
@@ -115,13 +119,6 @@ void network_spec_free(struct network_spec *network);
 /* ---- spec_gpus.c ---- */
 
 int apply_gpus(struct spec *spec, const char *text, struct error *error);
-
-/* ---- spec_ports.c ---- */
-
-int apply_publish(struct spec *spec, const char *text, struct error *error);
-int resolve_publish(const char *text, const char *folder, struct strings *values,
-                    struct error *error);
-struct span publish_subject(const char *text);
 
 /* ---- spec_env.c ---- */
 
