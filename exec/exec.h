@@ -91,6 +91,12 @@ void close_pipes(int *fds, size_t count);
 /* Safe to ask of any pipe. */
 bool has_unread(int fd);
 
+/* ---- stall.c ---- */
+
+/* Around each use of a file that commands hold too. If that takes five seconds, init is ended. */
+void stall_guard_begin(const struct channel *channel);
+void stall_guard_end(void);
+
 /* ---- output.c: collects what a stream gives, in bounded memory ---- */
 
 struct output {
