@@ -302,3 +302,13 @@ def test_a_store_behind_a_folder_that_only_init_cannot_pass_is_not_left_uncovere
 
     assert "denied" in listing(100000, status=2).stderr
     assert "cannot hide the store" in listing(50, status=125).stderr
+
+
+def test_the_store_is_covered_in_the_host_image(hutch):
+    folder = hutch.folder({"beside": ""})
+    script = f'mount --bind {folder} /usr/local; exec "$@"'
+    in_namespace = ["unshare", "--map-current-user", "--keep-caps", "--mount", "sh", "-ec", script]
+    run = [hutch.program, "run", "--image", "host", "find", "/usr/local", "-mindepth", "1"]
+    done = hutch.host(*in_namespace, "-", *run, env={"HUTCH_HOME": "/usr/local/store"})
+    assert sorted(done.stdout.split()) == ["/usr/local/beside", "/usr/local/store"]
+    assert list((folder / "store").iterdir())
