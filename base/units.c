@@ -56,6 +56,9 @@ int parse_size(const char *text, uint64_t *bytes, struct error *error)
         return fail(error, "'%s' is not a size; write it like 512m, 2G or 1.5GiB", text);
     if (value > 0x1p53)
         return fail(error, "the size '%s' is too large; the most is 8192T", text);
+    /* It would become 0, which stands for no limit. */
+    if (value > 0 && value < 1)
+        return fail(error, "'%s' is less than a byte; give a unit, as in 512m or 0.5g", text);
     *bytes = (uint64_t)value;
     return 0;
 }

@@ -1,9 +1,9 @@
 /* Text, sizes and JSON: what base accepts, and what it makes of it. */
 #include "base/json.h"
 
+#include <limits.h>
 #include <setjmp.h>
 #include <stdarg.h>
-#include <limits.h>
 #include <string.h>
 
 #include <cmocka.h>
@@ -25,8 +25,8 @@ static void sizes_are_read_as_people_write_them(void **state)
                 {"2G", 2048 * MIB},
                 {"1.5GiB", 1536 * MIB},
                 {"3 kb", 3 * KIB}};
-    static const char *const bad[] = {"",    "m",     "-1",   "1e3",   "0x10",
-                                      "inf", "1.2.3", "1gig", "99999t"};
+    static const char *const bad[] = {"",    "m",     "-1",   "1e3",    "0x10",
+                                      "inf", "1.2.3", "1gig", "99999t", "0.5"};
     struct error error;
     uint64_t bytes = 0;
     for (size_t i = 0; i < COUNT(good); i++) {
