@@ -51,7 +51,8 @@ static void flush(struct client *client)
                                  backlog(client), &client->fd_to_send, client->fd_to_send >= 0);
     if (size < 0) {
         /* It has left, but what it sent before is still to be read and carried out. */
-        client->is_deaf = errno != EAGAIN;
+        client->is_deaf = errno == EPIPE || errno == ECONNRESET;
+        client->is_broken = errno != EAGAIN && !client->is_deaf;
         if (client->is_deaf)
             client->sent = client->output.size;
         return;
