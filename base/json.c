@@ -181,8 +181,7 @@ static void append_escape(struct buffer *out, unsigned char byte)
         buffer_append(out, (char[]){'\\', 'u', '0', '0', hex[byte >> 4], hex[byte & 15]}, 6);
 }
 
-/* True if none of the eight bytes needs a closer look: no control, quote, backslash or non-ASCII.
- */
+/* True if the eight bytes hold no control, quote, backslash or non-ASCII. */
 static bool are_plain(const char *data)
 {
     const uint64_t each = 0x0101010101010101;

@@ -83,6 +83,8 @@ int target_open(struct target *target, const char *name, struct error *error);
 int target_try_connect(struct target *target, struct error *error);
 /* Opens a sandbox that must be running. */
 int target_connect(struct target *target, const char *name, struct error *error);
+/* Connects, and wakes a stopped sandbox for as long as that lasts. */
+int target_wake(struct target *target, struct error *error);
 void target_close(struct target *target);
 #define AUTO_TARGET __attribute__((cleanup(target_close)))
 /* Like connection_receive, but serves the event loop meanwhile. */

@@ -106,22 +106,6 @@ static int check_words(const char *source, const char *target, struct error *err
     return 0;
 }
 
-static int copy_with(const struct store *store, const char *name, const struct copy *copy,
-                     bool outward, struct error *error)
-{
-    struct record record;
-    if (record_open(store, name, &record, error) < 0)
-        return -1;
-    struct connection connection = {0};
-    int result = connection_open_waking(store, &record, &connection, error);
-    if (result == 0) {
-        result = outward ? copy_out(&connection, copy, error) : copy_in(&connection, copy, error);
-        connection_close(&connection);
-    }
-    record_close(&record);
-    return result;
-}
-
 static int run_cp(const struct arguments *arguments, struct error *error)
 {
     struct copy copy = {.source = arguments->words.items[0],
@@ -135,12 +119,10 @@ static int run_cp(const struct arguments *arguments, struct error *error)
     AUTO_FREE char *name = xstrndup(*inside, strcspn(*inside, ":"));
     *inside += strlen(name) + 1;
 
-    struct store store;
-    if (open_store_for(name, &store, error) < 0)
+    AUTO_TARGET struct target target = {0};
+    if (target_open(&target, name, error) < 0 || target_wake(&target, error) < 0)
         return -1;
-    int result = copy_with(&store, name, &copy, outward, error);
-    store_close(&store);
-    return result;
+    return (outward ? copy_out : copy_in)(&target.connection, &copy, error);
 }
 
 static const struct flag flags[] = {

@@ -54,10 +54,8 @@ static cJSON *fetch_ports(const struct arguments *arguments, const char *change,
         return NULL;
     if (!target.is_connected && !change)
         return record_ports(&target.record);
-    if (!target.is_connected &&
-        connection_open_waking(&target.store, &target.record, &target.connection, error) < 0)
+    if (target_wake(&target, error) < 0)
         return NULL;
-    target.is_connected = true;
 
     cJSON *params = cJSON_CreateObject();
     if (change)
@@ -75,16 +73,13 @@ static int run_port(const struct arguments *arguments, struct error *error)
     const char *inner = arguments->words.items[1];
     if (adds + removes + (inner != NULL) > 1)
         return fail(error, "give only one of PORT, --add and --remove; both flags may be repeated");
-    AUTO_JSON cJSON *ports = fetch_ports(arguments,
-                                         adds      ? "add"
-                                         : removes ? "remove"
-                                                   : NULL,
-                                         error);
+    const char *change = adds ? "add" : removes ? "remove" : NULL;
+    AUTO_JSON cJSON *ports = fetch_ports(arguments, change, error);
     if (!ports || (inner && keep_only(ports, arguments->words.items[0], inner, error) < 0))
         return -1;
     if (json_bool(arguments->flags, "json", false))
         json_print(ports);
-    else if (!adds && !removes && !inner)
+    else if (!change && !inner)
         print_ports(ports);
     else
         for (const cJSON *port = ports->child; port; port = port->next)

@@ -47,6 +47,14 @@ int target_connect(struct target *target, const char *name, struct error *error)
     return target->is_connected ? 0 : -1;
 }
 
+int target_wake(struct target *target, struct error *error)
+{
+    target->is_connected =
+        target->is_connected ||
+        connection_open_waking(&target->store, &target->record, &target->connection, error) == 0;
+    return target->is_connected ? 0 : -1;
+}
+
 void target_close(struct target *target)
 {
     if (target->is_connected)

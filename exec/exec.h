@@ -124,8 +124,7 @@ void output_start(struct output *output, int fd);
 void output_hold(struct output *output, bool held);
 /* Reads what was written until now, and no more however fast others go on writing. */
 void output_drain(struct output *output);
-/* Hands over at most `limit` bytes. With `whole_characters`, half a character waits for its rest.
- */
+/* Hands over at most `limit` bytes. With `whole_characters`, half a character stays. */
 struct taken_output output_take(struct output *output, size_t limit, bool whole_characters);
 /* For a socket of pipe_bridge: reads to its end, held or not, and calls `finished` in place of
  * `arrived`. Does nothing if the end has come already. */

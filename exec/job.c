@@ -1,5 +1,4 @@
-/* One process in the sandbox, with its standard streams and its deadline. Runs in the supervisor.
- */
+/* One process in the sandbox, with its streams and its deadline. Runs in the supervisor. */
 #include "exec/exec.h"
 
 #include <limits.h>

@@ -19,8 +19,7 @@ static void put_all(struct strings *env, const struct strings *assignments)
         env_put(env, assignments->items[i]);
 }
 
-/* The image's variables win over the defaults, the sandbox's own over those, the user's over all.
- */
+/* Each wins over those before it: the defaults, the image's, the sandbox's own, the user's. */
 static void make_environment(struct supervisor *supervisor)
 {
     struct strings *env = &supervisor->env;

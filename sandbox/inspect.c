@@ -66,11 +66,13 @@ static void describe_confined(const struct supervisor *supervisor, cJSON *enforc
     cJSON *files = add_entry(
         enforced, "files", "Landlock and the broker",
         "the names, sizes, times and link targets of outside files can be "
-        "learned and watched; readable files can be locked; a server whose socket is in a writable volume can be sent an empty connection");
+        "learned and watched; readable files can be locked; a server whose socket is in a "
+        "writable volume can be sent an empty connection");
     cJSON_AddBoolToObject(files, "read_only", true);
     cJSON_AddNumberToObject(files, "landlock_abi", landlock_abi());
     AUTO_FREE char *gap = xasprintf(
-        "/proc shows the command lines of outside processes, and the machine's mounts and sockets; a process that is born outside just "
+        "/proc shows the command lines of outside processes, and the machine's mounts and "
+        "sockets; a process that is born outside just "
         "as one inside ends, and gets its pid, can be %s; if init and its keeper are both killed "
         "at once, commands live on, still confined",
         landlock_has_scopes() ? "given a limit or a priority"

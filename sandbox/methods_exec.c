@@ -4,7 +4,6 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 /* A background command's output is logged in pieces of this size, and no faster than this. */
@@ -127,6 +126,7 @@ static void on_started(void *owner)
     if (exec->done)
         exec->done(exec->owner, exec->job.child.failed ? &exec->job.child.failure : NULL);
     exec->done = NULL;
+    /* One that has ended by now could not be run, and its status is the reply. */
     if (!exec->request || exec->job.has_exited)
         return;
     cJSON *result = cJSON_CreateObject();
@@ -225,8 +225,7 @@ static int add_env(const cJSON *variables, struct strings *env, struct error *er
     return 0;
 }
 
-/* The passed pipes are the streams that "pipes" names, or else stdin, stdout and stderr in order.
- */
+/* The passed pipes are the streams that "pipes" names, or else stdin, stdout and stderr. */
 static int assign_pipes(const struct request *request, struct launch *launch, struct error *error)
 {
     static const char *const streams[] = {"stdin", "stdout", "stderr"};

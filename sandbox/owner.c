@@ -97,10 +97,10 @@ int owner_open(const struct record *record, int *pidfd, struct error *error)
     if (strcmp(noted.boot.id, now.boot.id) != 0)
         return fail_gone(record, error);
     if (noted.namespace != now.namespace) {
-        error_set(
-            error, "failed", EXDEV,
-            "the owner of the sandbox %s is in another container; use it there, or remove it with: hutch rm %s",
-            record->name, record->name);
+        error_set(error, "failed", EXDEV,
+                  "the owner of the sandbox %s is in another container; use it there, or "
+                  "remove it with: hutch rm %s",
+                  record->name, record->name);
         return -1;
     }
     if (noted.start_ticks != now.start_ticks)

@@ -1,4 +1,5 @@
-/* Checks a request's params against its method's list, and reads those that many methods share. */
+/* Checks a request's params against its method's list, and reads those that many methods share.
+ * Runs in the supervisor. */
 #include "sandbox/rpc.h"
 
 #include <string.h>

@@ -136,8 +136,7 @@ void supervisor_signal_command(struct supervisor *supervisor, int signal);
 /* Serves clients until the sandbox is over, and cleans up. Returns the status for `hutch run`;
  * `explanation` gets text if that status needs any. */
 int supervisor_serve(struct supervisor *supervisor, struct error *explanation);
-/* The two halves of supervisor_serve. Between them, init and the sandbox's files are still there.
- */
+/* The two halves of supervisor_serve. Between them, init and the files are still there. */
 int supervisor_wait(struct supervisor *supervisor, struct error *explanation);
 void supervisor_end(struct supervisor *supervisor);
 /* Ends a sandbox that has not been served yet. */

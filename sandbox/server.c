@@ -159,8 +159,7 @@ static void handle_lines(struct client *client)
         buffer_free(input);
 }
 
-/* The only place where a client is freed while the sandbox runs, so no caller is surprised by it.
- */
+/* While the sandbox runs, a served client is freed only here, so no caller is surprised by it. */
 static void advance(void *owner)
 {
     struct client *client = owner;

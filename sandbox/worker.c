@@ -1,6 +1,5 @@
 /* Answers a request with the output of a short-lived process: a file worker inside the sandbox, or
- * a helper on the host. Runs in the supervisor, which so never opens a path that a sandbox chose.
- */
+ * a helper on the host. Runs in the supervisor, which so opens no path that a sandbox chose. */
 #include "sandbox/supervisor.h"
 
 #include <signal.h>

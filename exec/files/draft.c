@@ -1,4 +1,5 @@
-/* Gathers a file's new content aside, so that a failure or a cut-off stream leaves the old. */
+/* Gathers a file's new content aside, so that a failure or a cut-off stream leaves the old.
+ * Runs in a file worker, and as the caller for a copy to the host. */
 #include "exec/files/private.h"
 
 #include <errno.h>

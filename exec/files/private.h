@@ -59,8 +59,7 @@ int open_for_reading(const char *verb, const char *path, struct stat *status, st
 /* ---- stream.c ---- */
 
 /* Moves up to `most` bytes, and returns how many there were. A splice saves a copy, but holds the
- * pipe's lock while it waits for the file, so it is not for a pipe that the supervisor's loop uses.
- */
+ * pipe's lock while it waits for the file, so it is not for a pipe of the supervisor's loop. */
 int64_t move_bytes(int from, int to, uint64_t most, bool may_splice);
 void append_entry(struct buffer *out, const struct stat *status, const char *name, const char *text,
                   size_t text_size);

@@ -126,7 +126,7 @@ static mode_t mode_of(const struct unpacker *unpacker, const struct item *item)
 }
 
 struct times {
-    struct timespec access_and_change[2];
+    struct timespec accessed_and_modified[2];
 };
 
 static struct times times_of(const struct item *item)
@@ -140,7 +140,8 @@ static int set_mode_and_time(const struct unpacker *unpacker, int fd, const stru
                              const char *path)
 {
     struct times times = times_of(item);
-    if ((fchmod(fd, mode_of(unpacker, item)) < 0 || futimens(fd, times.access_and_change) < 0) &&
+    if ((fchmod(fd, mode_of(unpacker, item)) < 0 ||
+         futimens(fd, times.accessed_and_modified) < 0) &&
         errno != EPERM)
         return fail_path(unpacker->error, "set the mode and time of", path);
     return 0;
@@ -223,7 +224,7 @@ static int unpack_link(struct unpacker *unpacker, const struct item *item, const
     temporary_name(temporary);
     struct times times = times_of(item);
     if (symlinkat(item->link, slot->folder, temporary) == 0 &&
-        utimensat(slot->folder, temporary, times.access_and_change, AT_SYMLINK_NOFOLLOW) == 0 &&
+        utimensat(slot->folder, temporary, times.accessed_and_modified, AT_SYMLINK_NOFOLLOW) == 0 &&
         renameat(slot->folder, temporary, slot->folder, slot->name) == 0)
         return 0;
     error_set_path(unpacker->error, "make the link", slot->path);

@@ -1,4 +1,5 @@
-/* Visits a tree for the file workers: in order of name, to any depth, and through no link. */
+/* Visits a tree in order of name, to any depth, and through no link. Runs in a file worker, and as
+ * the caller for a copy from the host. */
 #include "exec/files/private.h"
 
 #include <errno.h>
