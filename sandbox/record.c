@@ -236,9 +236,11 @@ int record_discard(const struct store *store, const struct record *record,
             store_remove_tree(store, record->folder, writable_layers->items[i], error) < 0)
             return -1;
     AUTO_FREE char *spent = xasprintf(STORE_SPENT "/%016" PRIx64, random_number());
-    return renameat(AT_FDCWD, record->path, store->fd, spent) == 0
-               ? 0
-               : record_remove(store, record, error);
+    if (renameat(AT_FDCWD, record->path, store->fd, spent) == 0)
+        return 0;
+    /* A store of the same format may lack that folder; the next run then has it. */
+    mkdirat(store->fd, STORE_SPENT, 0755);
+    return record_remove(store, record, error);
 }
 
 int record_mark_stopped(const struct record *record, const char *reason, struct error *error)

@@ -170,6 +170,8 @@ def test_among_many_sandboxes_a_command_sweeps_its_own_and_some_others(hutch):
 
 def test_the_folders_of_finished_runs_do_not_pile_up(hutch):
     own = hutch.with_empty_store()
+    own("ls")
+    (own.home / "spent").rmdir()  # as in a store that an earlier release made
     for _ in range(15):
         own("run", "--image", "host", "true")
         assert len(os.listdir(own.home / "spent")) <= 9
