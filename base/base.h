@@ -54,6 +54,8 @@ void *xcalloc(size_t count, size_t size) __attribute__((returns_nonnull));
 void *xreallocarray(void *old, size_t count, size_t size) __attribute__((returns_nonnull));
 char *xstrdup(const char *text) __attribute__((returns_nonnull));
 char *xstrndup(const char *text, size_t size) __attribute__((returns_nonnull));
+/* Frees `*text`, and puts a copy of `value`, or NULL, in its place. */
+void replace_text(char **text, const char *value);
 char *xasprintf(const char *format, ...) PRINTF(1) __attribute__((returns_nonnull));
 void free_pointer(void *pointer_to_pointer);
 #define AUTO_FREE __attribute__((cleanup(free_pointer)))

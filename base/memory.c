@@ -38,6 +38,13 @@ char *xstrndup(const char *text, size_t size)
     return checked(strndup(text, size));
 }
 
+void replace_text(char **text, const char *value)
+{
+    char *copy = value ? xstrdup(value) : NULL;
+    free(*text);
+    *text = copy;
+}
+
 char *xasprintf(const char *format, ...)
 {
     char *text = NULL;

@@ -36,7 +36,7 @@ struct shell {
     struct buffer state;
     struct child bash;
 
-    /* The rest is shell.c's. */
+    /* The rest belongs to shell*.c. */
     struct channel *channel;
     struct strings env;
     char *user;
@@ -86,6 +86,20 @@ void shell_interrupt(struct shell *shell);
 void shell_kill_after(struct shell *shell, double seconds);
 /* Ctrl-C was pressed, which can make bash drop its order to report. */
 void shell_expect_interrupt(struct shell *shell);
+
+/* For shell_bash.c: bash is ready for the command that waits; it has reported, or ended. */
+void shell_send_command(struct shell *shell);
+void shell_command_ended(struct shell *shell, int exit_code);
+
+/* ---- shell_bash.c ---- */
+
+int bash_start(struct shell *shell, struct error *error);
+/* Forgets a bash that has ended, or was killed. */
+void bash_release(struct shell *shell);
+/* `script` may be NULL. */
+void bash_give_orders(struct shell *shell, const char *script, size_t size,
+                      const struct buffer *orders);
+bool bash_has_read_orders(const struct shell *shell);
 
 /* ---- shell_terminal.c ---- */
 
