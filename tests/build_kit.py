@@ -3,7 +3,6 @@
 A test file lists this in `pytest_plugins`. PYTEST_DONT_REWRITE
 """
 
-import io
 import json
 import os
 import tarfile
@@ -11,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from callers import KINDS
+from tarballs import entry, folder, pack
 
 APPLETS = (
     "sh cat chmod chown cut echo env find grep id ln ls mkdir mv printf pwd readlink rm sleep sort "
@@ -22,16 +22,11 @@ GROUP = "root:x:0:\napp:x:1001:\nstaff:x:50:\n"
 
 def tarball(entries, compression=""):
     """Each entry is a name, its content (None for a folder), and fields of its header."""
-    data = io.BytesIO()
-    with tarfile.open(fileobj=data, mode=f"w:{compression}") as archive:
-        for name, content, fields in entries:
-            header = tarfile.TarInfo(name)
-            header.type = tarfile.DIRTYPE if content is None else tarfile.REGTYPE
-            header.mode, header.size = 0o755 if content is None else 0o644, len(content or b"")
-            for field, value in fields.items():
-                setattr(header, field, value)
-            archive.addfile(header, io.BytesIO(content or b""))
-    return data.getvalue()
+    made = [
+        folder(name, **fields) if content is None else entry(name, content, **fields)
+        for name, content, fields in entries
+    ]
+    return pack(*made, compression=compression)
 
 
 def link(name, target):

@@ -181,15 +181,19 @@ class Container(Hutch):
             mounts.append(mount(str(self.home), "bind", "rbind,nosuid,nodev", self.volume))
         return mounts
 
-    def boot(self):
-        make_image(self.bundle / "image", self.uid)
+    def runc_on(self, image, verb):
+        """Writes the bundle, and returns the command to run in it."""
         (self.bundle / "root").mkdir()
         (self.bundle / "config.json").write_text(json.dumps(self.config))
         # The root is mounted in a namespace of runc's own, so no mount is ever beneath the bundle.
         script = 'mount -t overlay -o "$0" overlay root && exec "$@"'
-        options = layers(self.bundle / "top", self.bundle / "image")
+        options = layers(self.bundle / "top", image)
+        return ["unshare", "--mount", "sh", "-c", script, options, *self.runc, verb, self.id]
+
+    def boot(self):
+        make_image(self.bundle / "image", self.uid)
         self.process = subprocess.Popen(
-            ["unshare", "--mount", "sh", "-c", script, options, *self.runc, "run", self.id],
+            self.runc_on(self.bundle / "image", "run"),
             cwd=self.bundle,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from callers import cached_store
-from container_kit import SYSTEM_MOUNTS, Container, layers, mount
+from container_kit import SYSTEM_MOUNTS, Container, mount
 from harness import wait_until
 
 NETWORK, HOST, NAME_SERVER, ADDRESS = "172.30.0.0/24", "172.30.0.2", "172.30.0.3", "172.30.0.100"
@@ -140,13 +140,9 @@ class Deployed(Container):
         return system + [mount(target, "bind", "rbind", source) for target, source in binds.items()]
 
     def boot(self):
-        (self.bundle / "root").mkdir()
-        (self.bundle / "config.json").write_text(json.dumps(self.config))
-        options = layers(self.bundle / "top", self.image / "rootfs")
+        create = self.runc_on(self.image / "rootfs", "create")
         if self.settings.user_namespace:
             self.shift_owners(self.bundle / "top/upper")
-        script = 'mount -t overlay -o "$0" overlay root && exec "$@"'
-        create = ["unshare", "--mount", "sh", "-c", script, options, *self.runc, "create", self.id]
         with open(self.bundle / "log", "w") as log:
             streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
             assert subprocess.call(create, cwd=self.bundle, **streams) == 0, self.log()

@@ -32,9 +32,9 @@ def xattrs(pairs):
     return {"pax_headers": {f"SCHILY.xattr.{name}": value for name, value in pairs.items()}}
 
 
-def pack(*entries, format=tarfile.PAX_FORMAT):
+def pack(*entries, format=tarfile.PAX_FORMAT, compression=""):
     out = io.BytesIO()
-    with tarfile.open(fileobj=out, mode="w", format=format) as tar:
+    with tarfile.open(fileobj=out, mode=f"w:{compression}", format=format) as tar:
         for info, content in entries:
             tar.addfile(info, io.BytesIO(content))
     return out.getvalue()
