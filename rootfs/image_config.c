@@ -3,17 +3,6 @@
 
 #include <string.h>
 
-/* Far below JSON_MAX_VALUES, so that a record that holds the config can be read again. */
-#define MAX_VALUES 32768
-
-static size_t count_values(const cJSON *json)
-{
-    size_t count = 1;
-    for (const cJSON *item = json->child; item; item = item->next)
-        count += count_values(item);
-    return count;
-}
-
 static bool all_are(const cJSON *container, cJSON_bool (*is_wanted)(const cJSON *))
 {
     const cJSON *item;
@@ -115,8 +104,6 @@ static int copy_members(const cJSON *config, cJSON *clean, struct error *error)
             return fail(error, "%s in the image's config is not %s", member->key, member->shape);
         cJSON_AddItemToObject(clean, member->key, copy);
     }
-    if (count_values(clean) > MAX_VALUES)
-        return fail_as(error, "too_large", "the image's config has over %d values", MAX_VALUES);
     AUTO_BUFFER struct buffer text = {0};
     json_append_line(&text, clean);
     if (text.size > IMAGE_MAX_CONFIG)

@@ -19,6 +19,8 @@
 #define OUTER_IMAGES NESTED_PREFIX "/" STORE_IMAGES
 /* Stands for "/" in a record's file name; no image's name has it. */
 #define SLASH_IN_FILE '+'
+/* Leaves room for the rest of a record, which could otherwise not be read again. */
+#define MAX_CONFIG_VALUES (JSON_MAX_VALUES - 10000)
 
 static char *replace_all(char *text, char from, char to)
 {
@@ -219,12 +221,24 @@ static int put_record(const struct store *store, const struct work *work, const 
                                         : 0;
 }
 
+/* As json_parse counts them: an empty list or object has one too. */
+static size_t count_values(const cJSON *json)
+{
+    size_t count = !json->child && (cJSON_IsArray(json) || cJSON_IsObject(json));
+    for (const cJSON *item = json->child; item; item = item->next)
+        count += 1 + count_values(item);
+    return count;
+}
+
 int image_record(const struct store *store, const struct work *work, const char *name,
                  const struct image *image, const cJSON *facts, bool durable, struct error *error)
 {
     AUTO_JSON cJSON *config = image_config_check(image->config, error);
     if (!config || image_check_name(name, error) < 0)
         return -1;
+    if (count_values(config) > MAX_CONFIG_VALUES)
+        return fail_as(error, "too_large", "the image's config has over %d values",
+                       MAX_CONFIG_VALUES);
     if (image->layers.count == 0)
         return fail(error, "the image '%s' would have no files", name);
     AUTO_JSON cJSON *record = facts ? cJSON_Duplicate(facts, true) : cJSON_CreateObject();

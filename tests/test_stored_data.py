@@ -120,6 +120,13 @@ def test_a_config_that_would_make_a_record_unreadable_is_refused(images):
     assert "values" in images("image", "import", layout, "test", status=125).stderr
 
 
+def test_an_image_that_exposes_every_port_can_be_stored_run_and_copied(images):
+    ports = {f"{port}/udp": {} for port in range(1, 65536)}
+    add(images, Image(pack(*shell_entries()), config={"ExposedPorts": ports}))
+    images("snapshot", images.start("--image", "test").name, "copy")
+    assert shell(images, "echo ran", "copy") == "ran\n"
+
+
 def test_a_failed_fork_leaves_no_layer(build):
     hutch = build.hutch
     source = hutch.folder()
