@@ -279,6 +279,21 @@ def test_busy_and_cut_off_answers_are_tried_again(puller, registry):
     assert "wait of 2 hours" in fails(puller, name)
 
 
+def test_a_registrys_warning_is_shown_once_and_as_plain_text(puller, registry):
+    warning = '299 - "deprecated\x1b[2J"'
+    registry.meddle = lambda request: request.reply(200, registry.content(request), Warning=warning)
+    printed = puller("image", "pull", registry.publish(small())).stderr
+    assert printed.count('the registry warns: "deprecated') == 1
+    assert "\x1b" not in printed
+
+
+@pytest.mark.parametrize("rest", [{}, {"message": ""}])
+def test_an_error_without_a_message_is_told_by_its_code(puller, registry, rest):
+    body = {"errors": [{"code": "NAME_INVALID"} | rest]}
+    registry.meddle = lambda request: request.reply(400, body)
+    assert "answers 400 (NAME_INVALID)" in fails(puller, f"{registry.host}/app")
+
+
 def test_layers_download_side_by_side_and_only_if_missing(puller, registry):
     layers = [pack(entry(name)) for name in "abc"]
     image = Image(*layers)

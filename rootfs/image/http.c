@@ -13,6 +13,8 @@
 #define MAX_REDIRECTS 10
 #define MAX_BODY MIB
 #define MAX_CHALLENGES 8
+#define MAX_WARNINGS 8
+#define WARNING_START "299 - \""
 #define CONNECT_SECONDS 15L
 #define STALL_SECONDS 30L
 
@@ -109,6 +111,19 @@ static size_t on_body(char *data, size_t one, size_t size, void *owner)
     return transfer->has_failed ? 0 : size;
 }
 
+/* Such as that an image is deprecated. Every response of a pull may repeat it. */
+static void report_warning(const char *quoted)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static struct strings reported;
+    pthread_mutex_lock(&lock);
+    if (reported.count < MAX_WARNINGS && !strings_contain(&reported, quoted)) {
+        strings_add(&reported, quoted);
+        notice("the registry warns: %.500s", quoted);
+    }
+    pthread_mutex_unlock(&lock);
+}
+
 static size_t on_header(char *data, size_t one, size_t size, void *owner)
 {
     (void)one;
@@ -124,6 +139,8 @@ static size_t on_header(char *data, size_t one, size_t size, void *owner)
         strings_add(&response->challenges, value);
     if (strcasecmp(line, "Docker-Content-Digest") == 0 && is_digest(value))
         snprintf(response->claimed_digest, sizeof(response->claimed_digest), "%s", value);
+    if (strcasecmp(line, "Warning") == 0 && starts_with(value, WARNING_START))
+        report_warning(strchr(value, '"'));
     return size;
 }
 
@@ -264,9 +281,11 @@ int fail_response(const struct response *response, const char *who, struct error
     AUTO_JSON cJSON *body =
         json_parse(buffer_text(&response->body), response->body.size, NULL, error);
     const cJSON *first = cJSON_GetArrayItem(json_get(body, "errors"), 0);
-    const char *message = json_string(first, "message", json_string(body, "details", NULL));
+    const char *message = json_string(first, "message", json_string(body, "details", ""));
+    if (!*message)
+        message = json_string(first, "code", "");
     error_set(error, kind, 0, "%s answers %ld", who, status);
-    if (message)
+    if (*message)
         error_append(error, " (%.200s)", message);
     if (status == 404)
         return fail_hint(error, "check the name and the tag");
