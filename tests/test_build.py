@@ -207,12 +207,21 @@ COPY a.tgz /out/
     assert "line 2: ADD: cut.tar: " in each_build.error("FROM base\nADD cut.tar /\n")
 
 
-def test_add_refuses_a_tarball_that_is_damaged_or_ends_between_entries(build):
+def test_add_refuses_a_tarball_that_is_damaged_or_cut_short(build):
     plain = tarball([("one", b"1" * 512, {}), ("two", b"2" * 512, {})])
-    flipped = gzip.compress(plain, 0).replace(b"2222", b"2223", 1)
-    for damaged in [flipped, plain[:1024]]:
+    flipped = [gzip.compress(x, 0).replace(b"2222", b"2223", 1) for x in (plain, plain[:2048])]
+    for damaged in [*flipped, plain[:1100]]:
         build.write({"a.tar": damaged})
         assert "damaged or cut short" in build.error("FROM base\nADD a.tar /out/\n")
+
+
+def test_add_takes_a_tarball_without_an_end_mark_or_gzipped_twice(build):
+    plain = tarball([("one", b"1", {})])
+    unended = {"a.tar": plain[:1024], "b.tgz": gzip.compress(plain[:1024])}
+    build.write(unended | {"c.tgz": gzip.compress(gzip.compress(plain)), "two": "2"})
+    printed = build("FROM base\nADD a.tar two /a/\nADD b.tgz /b/\nADD c.tgz /c/\n")
+    assert printed.count("lacks tar's end mark") == 2
+    assert build.sh("cat /a/one /a/two /b/one /c/one") == "1211"
 
 
 def test_add_fills_the_holes_of_a_sparse_entry(build):

@@ -112,6 +112,8 @@ static int start_readers(struct tarball *tarball, struct error *error)
 {
     if (!tarball->stream || !tarball->tar)
         return fail(error, "out of memory");
+    if (tarball->job->is_for_add)
+        archive_read_support_filter_gzip(tarball->stream);
     archive_read_support_filter_bzip2(tarball->stream);
     archive_read_support_filter_xz(tarball->stream);
     archive_read_support_filter_zstd(tarball->stream);
@@ -153,8 +155,9 @@ struct tarball *tarball_open(const struct unpack_job *job, struct tally *tally, 
 static int check_end(struct tarball *tarball, struct error *error)
 {
     /* libarchive takes input that stops between two entries for a whole archive. */
-    if (!tarball->job->diff_id &&
-        archive_filter_bytes(tarball->tar, 0) == archive_read_header_position(tarball->tar))
+    bool lacks_mark = !tarball->job->diff_id && archive_filter_bytes(tarball->tar, 0) ==
+                                                    archive_read_header_position(tarball->tar);
+    if (lacks_mark && !tarball->job->is_for_add)
         return fail_reading(tarball, "tar's end mark is missing", error);
     const void *ignored = NULL;
     while (read_decompressed(NULL, tarball, &ignored) >= 0 && !tarball->at_end)
@@ -162,7 +165,9 @@ static int check_end(struct tarball *tarball, struct error *error)
     /* A decompressor may stop short of the input's end, where its digest is checked. */
     while (read_input(NULL, tarball, &ignored) > 0)
         continue;
-    return tarball->failed ? fail_reading(tarball, NULL, error) : 0;
+    if (tarball->failed)
+        return fail_reading(tarball, NULL, error);
+    return lacks_mark ? fail_as(error, NO_END_MARK, "tar's end mark is missing") : 0;
 }
 
 struct digest tarball_digest(struct tarball *tarball)

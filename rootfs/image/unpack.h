@@ -41,6 +41,9 @@ ssize_t input_read(struct input *input, const void **data, struct error *error);
 
 /* ---- tarball.c ---- */
 
+/* For ADD, the kind of tarball_next's error if all is sound but that tar's end mark is missing. */
+#define NO_END_MARK "no_end_mark"
+
 struct tarball *tarball_open(const struct unpack_job *job, struct tally *tally,
                              struct error *error);
 /* Returns 1, or 0 once the whole input has been read and found sound. */

@@ -19,6 +19,7 @@ struct unpack_job {
     size_t lower_count;
     struct limits limits;
     bool may_hold_images; /* if it does, its files are made readable for the caller */
+    bool is_for_add;      /* see NO_END_MARK; and gzip may have been applied twice */
 };
 
 /* Written by the unpacker as it goes, in memory that its parent shares. */

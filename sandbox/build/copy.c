@@ -1,5 +1,6 @@
 /* COPY, ADD and WORKDIR: the steps that add files without running anything. */
 #include "sandbox/build/copy.h"
+#include "rootfs/image/unpack.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -67,6 +68,11 @@ static int pack_path(struct copy *copy, const char *path, struct error *error)
     copy->packing.key = keying.key;
     if (pack_tarball(ids, &repacking, file, target, error) == 0)
         return 0;
+    /* Some tools write none, and Docker and tar do not mind. */
+    if (strcmp(error->kind, NO_END_MARK) == 0) {
+        notice("%.300s lacks tar's end mark; if it was cut short, files are missing", path);
+        return 0;
+    }
     error_prepend(error, "%.300s: ", path);
     return -1;
 }

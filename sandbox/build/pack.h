@@ -54,7 +54,8 @@ int pack_new_folder(const struct packing *packing, const char *target, struct er
 
 /* Returns 1 or 0. */
 int is_tarball(const struct id_map *ids, int file, struct error *error);
-/* Packs its entries, beneath `target`. Adds nothing to the key. */
+/* Packs its entries, beneath `target`. Adds nothing to the key. After an error of the kind
+ * NO_END_MARK, all are packed. */
 int pack_tarball(const struct id_map *ids, const struct packing *packing, int file,
                  const char *target, struct error *error);
 

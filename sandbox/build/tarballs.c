@@ -94,14 +94,19 @@ static int repack_entry(struct packing *packing, struct tarball *from, struct ar
         archive_entry_copy_hardlink(entry, other);
     }
     archive_entry_sparse_clear(entry);
-    return pack_header(packing, entry, error) < 0 ? -1 : repack_content(packing->tar, from, error);
+    if (pack_header(packing, entry, error) < 0 || repack_content(packing->tar, from, error) < 0)
+        return -1;
+    return archive_write_finish_entry(packing->tar) < ARCHIVE_WARN
+               ? fail_writing(packing->tar, error)
+               : 0;
 }
 
 /* The process ends after this and after sniff, so neither frees anything. */
 static int repack(void *argument, struct error *error)
 {
     const struct reading *reading = argument;
-    struct unpack_job job = {.input = reading->file, .limits = {UINT64_MAX, UINT64_MAX}};
+    struct unpack_job job = {
+        .input = reading->file, .limits = {UINT64_MAX, UINT64_MAX}, .is_for_add = true};
     struct tally tally = {0};
     struct tarball *from =
         lock_down(reading->file, error) < 0 ? NULL : tarball_open(&job, &tally, error);
@@ -113,8 +118,6 @@ static int repack(void *argument, struct error *error)
     while ((more = tarball_next(from, &entry, error)) > 0)
         if (repack_entry(&packing, from, entry, reading->target, error) < 0)
             return -1;
-    if (more == 0 && archive_write_finish_entry(packing.tar) < ARCHIVE_WARN)
-        return fail_writing(packing.tar, error);
     return more;
 }
 
