@@ -53,6 +53,16 @@ static bool asks_for_help(const char *word)
     return strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0;
 }
 
+/* Docker has at the top what hutch has under `image`, such as pull and build. */
+static const struct command *group_that_has(const struct command *top, const char *word)
+{
+    for (const struct command *const *group = top->subcommands; *group; group++)
+        for (const struct command *const *inner = (*group)->subcommands; inner && *inner; inner++)
+            if (strcmp((*inner)->name, word) == 0)
+                return *group;
+    return NULL;
+}
+
 static const struct command *find_subcommand(const struct command *group, const char *path,
                                              const char *word, struct error *error)
 {
@@ -63,7 +73,11 @@ static const struct command *find_subcommand(const struct command *group, const 
         strings_add(&names, (*command)->name);
     }
     error_set(error, "failed", 0, "`%s` has no command '%s'", path, word);
-    fail_suggest(error, word, &names);
+    const struct command *inner = group_that_has(group, word);
+    if (inner)
+        error_append(error, "; did you mean `%s %s %s`?", path, inner->name, word);
+    else
+        fail_suggest(error, word, &names);
     return NULL;
 }
 

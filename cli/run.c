@@ -135,7 +135,8 @@ static int explain_docker_habit(const struct creation *creation, struct error *e
         return -1;
     if (record_open(&creation->store, word, &record, &(struct error){0}) == 0)
         return fail_hint(error, "to wake that sandbox, use: hutch resume %s", word);
-    if (image_find(&creation->store, word, &image, &(struct error){0}) == 0)
+    bool has_tag = strchr(word, ':') && !strchr(word, ' ');
+    if (has_tag || image_find(&creation->store, word, &image, &(struct error){0}) == 0)
         return fail_hint(error, "to choose that image, use --image %s", word);
     return -1;
 }
@@ -239,7 +240,7 @@ const struct command command_run = {
     .summary = "Run one command, or a shell, in a sandbox that is then removed",
     .examples = "hutch run -- python3 -c 'print(6 * 7)'\n"
                 "hutch run --net nat\n"
-                "hutch run -v .:/work:overlay -w /work --memory 1g --timeout 10m -- make test\n"
+                "hutch run -v .:/work:overlay -w /work --memory 1g --timeout 10m -- ./test.sh\n"
                 "tar -c . | hutch run --policy ci -- tar -t\n",
     .flags = run_flags,
     .takes_sandbox_flags = true,

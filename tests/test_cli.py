@@ -212,6 +212,7 @@ def test_help_has_examples(hutch, command):
     ("words", "message"),
     [
         ("strat", "did you mean start?"),
+        ("pull alpine", "did you mean `hutch image pull`?"),
         ("run --memroy 1g", "did you mean --memory?"),
         ("run --network host", "did you mean --net?"),
         ("run --memory", "--memory needs a value"),
@@ -264,4 +265,5 @@ def test_ctrl_z_on_run_pauses_the_sandbox_with_its_supervisor(hutch):
 
 def test_docker_habits_get_a_hint(hutch, box):
     assert "--image debian" in hutch("run", "-it", "debian", "bash", status=127).stderr
+    assert "--image python:3.12" in hutch("run", "python:3.12", "python", status=127).stderr
     assert f"hutch resume {box.name}" in hutch("start", box.name, status=125).stderr
