@@ -197,6 +197,13 @@ def test_a_bad_setting_is_named(config, connect, sandbox, options, cause):
         connect()
 
 
+@pytest.mark.parametrize("options", [{"memroy": "1g"}, {"memory": "1gig"}])
+def test_a_bad_option_is_found_before_anything_is_made(config, options):
+    extend(config, **options)
+    with pytest.raises(hutch.InvalidArgumentError, match=r"^\[extended.hutch]: .*memory"):
+        settings(config)
+
+
 @pytest.fixture
 def confined(config):
     config.sandbox.base_container_image = type(config.sandbox)().base_container_image

@@ -7,9 +7,9 @@ import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from hutch._program import Program
+from hutch._program import Program, to_json
 from hutch.actions import Machine, default_network, prepare_image, survey
-from hutch.errors import InvalidArgumentError, NotFoundError, UnsupportedError
+from hutch.errors import HutchError, InvalidArgumentError, NotFoundError, UnsupportedError
 from hutch.openhands._docker_options import (
     as_list,
     own_platform,
@@ -48,6 +48,17 @@ def _own_options(config: OpenHandsConfig) -> Json:
     return options
 
 
+def _check_options(options: Json) -> None:
+    """A start would find a mistake too, but only after the minutes that the image can take."""
+    # A policy's relative paths would start at its folder, and a volume may be yet to make.
+    left_out = ("policy", "volume", "env_file")
+    policy = {key: v for key, v in options.items() if key not in left_out and v is not None}
+    try:
+        Program().run("policy", "show", "/dev/stdin", stdin=to_json(policy))
+    except HutchError as error:
+        raise InvalidArgumentError(str(error).replace("/dev/stdin", "[extended.hutch]")) from None
+
+
 def port_range(config: OpenHandsConfig) -> range:
     return parse_range(_own_options(config).get("port_range"))
 
@@ -69,6 +80,7 @@ class Settings:
         )
         own = _own_options(config)
         self.port_range = parse_range(own.pop("port_range", None))
+        _check_options(own)
         self._check_the_rest()
         self.options = self._translate()
         for name, value in own.items():
