@@ -45,7 +45,7 @@ struct shell {
         BASH_STARTING,
         BASH_READY
     } phase;
-    bool skip_startup_files;
+    bool skip_startup_files, exit_was_reported;
     int slave, orders, script, dump;
     struct feed input;
     struct watch reports;

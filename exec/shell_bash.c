@@ -21,9 +21,11 @@
 
 static int write_script(const struct shell *shell, const char *text, size_t size)
 {
-    if (ftruncate(shell->script, (off_t)size) < 0)
-        return -1;
-    return pwrite(shell->script, text, size, 0) == (ssize_t)size ? 0 : -1;
+    stall_guard_begin(shell->channel);
+    bool is_written = ftruncate(shell->script, (off_t)size) == 0 &&
+                      pwrite(shell->script, text, size, 0) == (ssize_t)size;
+    stall_guard_end();
+    return is_written ? 0 : -1;
 }
 
 /* Orders are short, so they fit the socket unless bash has stopped reading; and a bash that cannot
@@ -33,7 +35,7 @@ void bash_give_orders(struct shell *shell, const char *script, size_t size,
 {
     if ((script && write_script(shell, script, size) < 0) ||
         write_all(shell->orders, orders->data, orders->size) < 0) {
-        close_fd(&shell->orders);
+        close_pipes(&shell->orders, 1);
         signal_process(shell->channel, shell->bash.pid, SIGKILL);
     }
 }
@@ -66,12 +68,16 @@ static void take_status(struct shell *shell, const char *text)
     int status = (int)(strtoul(end, &end, 10) & 0xff);
     bool is_startup = shell->phase == BASH_STARTING && id == shell->bash.id;
     bool is_command = shell->busy && shell->run.sent && !shell->run.reported && id == shell->run.id;
-    bool is_exit = shell->phase == BASH_READY && id == 0;
+    /* Only once: a command can make each reading of the dump wait for its own. */
+    bool is_exit = shell->phase == BASH_READY && id == 0 && !shell->exit_was_reported;
     if (!is_startup && !is_command && !is_exit)
         return;
+    shell->exit_was_reported = is_exit;
     if (starts_with(end, " /"))
         replace_text(&shell->directory, end + 1);
+    stall_guard_begin(shell->channel);
     read_dump(shell, is_command && shell->run.saves_state ? &shell->state : &shell->exports);
+    stall_guard_end();
 
     if (is_command) {
         shell_command_ended(shell, status);
@@ -85,16 +91,38 @@ static void take_status(struct shell *shell, const char *text)
     }
 }
 
+/* A command can send descriptors on either of bash's sockets. Whoever reads past one or closes the
+ * socket may be the last to hold it, and that close can wait for good, as a locked pipe's does. So
+ * the loop only peeks at such a message, takes it for the end, and leaves the close to a thread. */
+static ssize_t peek_at_reports(const struct shell *shell)
+{
+    char data[4 * KIB];
+    struct msghdr message = {.msg_iov = &(struct iovec){data, sizeof(data)}, .msg_iovlen = 1};
+    ssize_t size = recvmsg(shell->reports.fd, &message, MSG_PEEK);
+    return size > 0 && (message.msg_flags & MSG_CTRUNC) ? 0 : size;
+}
+
+static void close_reports(struct shell *shell)
+{
+    if (!watch_is_open(&shell->reports))
+        return;
+    watch_set(&shell->reports, 0);
+    close_pipes(&shell->reports.fd, 1);
+    watch_close(&shell->reports);
+}
+
 static void on_reports(void *owner, uint32_t events)
 {
     (void)events;
     struct shell *shell = owner;
     struct buffer *report = &shell->report;
-    ssize_t size = buffer_read(report, shell->reports.fd, 4 * KIB);
+    ssize_t size = peek_at_reports(shell);
+    if (size > 0)
+        size = buffer_read(report, shell->reports.fd, (size_t)size);
     if (size < 0 && errno == EFBIG)
         buffer_free(report);
     if (size == 0 || (size < 0 && errno == ECONNRESET))
-        watch_close(&shell->reports);
+        close_reports(shell);
 
     while (size > 0 && memchr(report->data, '\0', report->size)) {
         AUTO_FREE char *text = xstrdup(report->data);
@@ -111,11 +139,10 @@ static void on_reports(void *owner, uint32_t events)
 void bash_release(struct shell *shell)
 {
     timer_stop(&shell->startup_timer);
-    watch_close(&shell->reports);
+    close_reports(shell);
     buffer_free(&shell->report);
-    close_fd(&shell->orders);
-    close_fd(&shell->script);
-    close_fd(&shell->dump);
+    close_pipes((int[]){take_fd(&shell->orders), take_fd(&shell->script), take_fd(&shell->dump)},
+                3);
     shell->phase = BASH_NONE;
 }
 
@@ -194,6 +221,8 @@ int bash_start(struct shell *shell, struct error *error)
     if (shell->script < 0 || shell->dump < 0 ||
         socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, orders) < 0 ||
         socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, reports) < 0 ||
+        /* Or a read would drop urgent data unseen, with its descriptors. */
+        setsockopt(reports[0], SOL_SOCKET, SO_OOBINLINE, &(int){1}, sizeof(int)) < 0 ||
         set_nonblocking(orders[1]) < 0 || set_nonblocking(reports[0]) < 0)
         result = fail_errno(error, "cannot start a shell");
     else
