@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from harness import wait_until
+from limits_kit import descendants, is_alive
 from tarballs import pack, shell_entries
 
 FORGED_RELEASE = b"""-----BEGIN PGP SIGNED MESSAGE-----
@@ -168,18 +169,6 @@ def test_a_missing_package_is_named(plain, hide, package):
     script = f'{hide} && exec "$0" image bootstrap'
     failed = hutch.host("unshare", "-rm", "sh", "-c", script, hutch.program, status=125)
     assert f"install the package {package}" in failed.stderr
-
-
-def descendants(pid):
-    children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-    return [found for child in children for found in [child, *descendants(child)]]
-
-
-def is_alive(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
-    except OSError:
-        return False
 
 
 @pytest.mark.parametrize("kind", ["single", "range", "root"])
