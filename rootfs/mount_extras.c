@@ -12,20 +12,23 @@
 
 /* A source had its links resolved when the sandbox was made. One on its path now could be the work
  * of a sandbox that has a folder above it as a volume. */
+static int detach_source(const char *kind, const char *path, uint64_t attributes,
+                         struct error *error)
+{
+    AUTO_CLOSE int source = open_resolved(AT_FDCWD, path, O_PATH, 0, RESOLVE_NO_SYMLINKS);
+    if (source < 0 && errno == ELOOP)
+        return fail(error, "the %s %s now leads through a link; put the real one back", kind, path);
+    if (source < 0)
+        return fail_errno(error, "cannot use the %s %s", kind, path);
+    int tree = detach_tree(source, "", attributes, error);
+    return tree < 0 ? fail_errno(error, "cannot mount the %s %s", kind, path) : tree;
+}
+
 int detach_volume(const struct mount_plan *plan, const struct volume *volume, struct error *error)
 {
-    AUTO_CLOSE int source = open_resolved(AT_FDCWD, volume->source, O_PATH, 0, RESOLVE_NO_SYMLINKS);
-    if (source < 0 && errno == ELOOP)
-        return fail(error, "the volume %s now leads through a link; put the real folder back",
-                    volume->source);
-    if (source < 0)
-        return fail_errno(error, "cannot use the volume %s", volume->source);
     bool writable = volume->mode == VOLUME_RW && !is_own_file(plan, volume->source);
     uint64_t attributes = MOUNT_ATTR_NODEV | (writable ? 0 : MOUNT_ATTR_RDONLY);
-    int tree = detach_tree(source, "", attributes, error);
-    if (tree < 0)
-        return fail_errno(error, "cannot mount the volume %s", volume->source);
-    return tree;
+    return detach_source("volume", volume->source, attributes, error);
 }
 
 int detach_extras(const struct mount_plan *plan, int *trees, struct error *error)
@@ -40,7 +43,7 @@ int detach_extras(const struct mount_plan *plan, int *trees, struct error *error
     for (size_t i = 0; i < spec->device_count; i++) {
         int *tree = &trees[spec->volume_count + i];
         struct stat status;
-        *tree = detach_tree(AT_FDCWD, spec->devices[i].source, MOUNT_ATTR_RDONLY, error);
+        *tree = detach_source("device", spec->devices[i].source, MOUNT_ATTR_RDONLY, error);
         if (*tree < 0)
             return -1;
         if (fstat(*tree, &status) < 0 || !(S_ISCHR(status.st_mode) || S_ISBLK(status.st_mode)))
@@ -52,7 +55,7 @@ int detach_extras(const struct mount_plan *plan, int *trees, struct error *error
 
 struct extra {
     const char *target;
-    int tree; /* -1 for a tmpfs, and for NESTED_PREFIX */
+    int tree; /* -1 for a tmpfs, and for NESTED_PREFIX; an overlay takes the place of its volume */
     const struct tmpfs *tmpfs;
     bool is_volume;
     size_t index;
@@ -79,20 +82,29 @@ static int overlay_volume(const struct mount_plan *plan, const struct extra *ext
 }
 
 /* The guards go by the mount's descriptor, since its path is the image's to bend. */
-static int finish_volume(const struct mount_plan *plan, const struct extra *extra, int folder,
-                         int root, struct error *error)
+static int finish_volume(const struct mount_plan *plan, struct extra *extra, int folder, int root,
+                         struct error *error)
 {
     const struct volume *volume = &plan->spec->volumes[extra->index];
-    AUTO_CLOSE int overlay = -1;
     if (volume->mode == VOLUME_OVERLAY &&
-        (overlay = overlay_volume(plan, extra, folder, error)) < 0)
+        (extra->tree = overlay_volume(plan, extra, folder, error)) < 0)
         return -1;
-    int top = overlay < 0 ? extra->tree : overlay;
-    if ((volume->mode == VOLUME_RW && guard_volume(plan, volume, top, error) < 0) ||
-        cover_store(plan->store, top, volume->source, error) < 0)
+    if ((volume->mode == VOLUME_RW && guard_volume(plan, volume, extra->tree, error) < 0) ||
+        cover_store(plan->store, extra->tree, volume->source, error) < 0)
         return -1;
-    /* Or a mount that is meant to guard a part of this one would land elsewhere. */
-    return check_leads_to(root, volume->target, top, error);
+    return check_leads_to(root, volume->target, extra->tree, error);
+}
+
+/* Any mount since a volume's own may have turned a link on the way to it. One that is meant to
+ * guard a part of the volume would then land elsewhere. */
+static int check_volumes_above(const struct extra *extras, size_t index, int root,
+                               struct error *error)
+{
+    for (const struct extra *above = extras; above < extras + index; above++)
+        if (above->is_volume && path_within(extras[index].target, above->target) &&
+            check_leads_to(root, above->target, above->tree, error) < 0)
+            return -1;
+    return 0;
 }
 
 static int mount_tmpfs(const struct tmpfs *tmpfs, int target, struct error *error)
@@ -107,7 +119,7 @@ static int mount_tmpfs(const struct tmpfs *tmpfs, int target, struct error *erro
 }
 
 /* The target is looked up once: it may lie in a volume that another sandbox is changing. */
-static int mount_extra(const struct mount_plan *plan, const struct extra *extra, const int *trees,
+static int mount_extra(const struct mount_plan *plan, struct extra *extra, const int *trees,
                        int folder, int root, struct error *error)
 {
     const struct mounts_spec *spec = plan->spec;
@@ -161,7 +173,8 @@ int mount_extras(const struct mount_plan *plan, const int *trees, int folder, in
     /* A parent sorts before what is mounted inside it. */
     qsort(extras, count, sizeof(*extras), compare_targets);
     for (size_t i = 0; i < count; i++)
-        if (mount_extra(plan, &extras[i], trees, folder, root, error) < 0)
+        if (check_volumes_above(extras, i, root, error) < 0 ||
+            mount_extra(plan, &extras[i], trees, folder, root, error) < 0)
             return -1;
     return 0;
 }

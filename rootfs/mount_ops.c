@@ -180,8 +180,8 @@ int check_leads_to(int root, const char *path, int tree, struct error *error)
         statx(tree, "", AT_EMPTY_PATH, STATX_MNT_ID, &wanted) < 0 ||
         there.stx_mnt_id != wanted.stx_mnt_id)
         return fail(error,
-                    "a link in the sandbox makes %s a path that leads elsewhere once it is "
-                    "mounted on; choose another path",
+                    "a link in the sandbox makes %s a path that leads elsewhere once the "
+                    "mounts are made; choose another path",
                     path);
     return 0;
 }

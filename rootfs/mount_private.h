@@ -36,7 +36,7 @@ int bind_tree(int dir, const char *source, uint64_t attributes, int root, const 
 /* Quicker than bind_tree, for a file of a filesystem that init has just mounted. */
 int bind_file(int dir, const char *name, bool read_only, int root, const char *path,
               struct error *error);
-/* A link on the way to a mount point may pass through the very folder that the mount then hides. */
+/* A link on the way to a mount point may pass through a folder that a mount then hides. */
 int check_leads_to(int root, const char *path, int tree, struct error *error);
 int idmap_tree(int tree, int user_namespace);
 int make_read_only(int mount);

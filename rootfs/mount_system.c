@@ -210,9 +210,30 @@ static int guard_from_host_root(int root, struct error *error)
     return cover_folders(root, hidden, COUNT(hidden), error);
 }
 
+/* The skeleton hides an image's links here, but a command that may nest can leave its own. A later
+ * mount could turn such a link, and the supervisor would watch and signal by another /proc. */
+static int refuse_linked_folders(int root, struct error *error)
+{
+    static const char *const names[] = {"proc", "dev", "sys"};
+    for (size_t i = 0; i < COUNT(names); i++) {
+        struct stat status;
+        if (fstatat(root, names[i], &status, AT_SYMLINK_NOFOLLOW) < 0) {
+            if (errno != ENOENT)
+                return fail_errno(error, "cannot look up /%s in the sandbox", names[i]);
+        } else if (S_ISLNK(status.st_mode)) {
+            return fail(error,
+                        "the sandbox's /%s has become a link; restore the sandbox, or remove it",
+                        names[i]);
+        }
+    }
+    return 0;
+}
+
 int mount_proc_and_dev(const struct mount_plan *plan, const struct host_files *host, int root,
                        struct error *error)
 {
+    if (refuse_linked_folders(root, error) < 0)
+        return -1;
     if (mount_new(root, "/proc", "proc", INERT | atime_flags_of("/proc"), NULL, error) < 0) {
         if (error->code != EPERM)
             return -1;

@@ -51,6 +51,15 @@ bool spec_has_gpus(const struct spec *spec)
     return spec->gpus.all || spec->gpus.count > 0 || spec->gpus.chosen != 0;
 }
 
+static int add_device(struct spec *spec, const char *path, struct error *error)
+{
+    AUTO_FREE char *source = realpath(path, NULL);
+    if (!source)
+        return fail_errno(error, "cannot use %s", path);
+    AUTO_FREE char *device = xasprintf("%s:%s", source, path);
+    return apply_device(spec, device, error);
+}
+
 static int add_cards(struct spec *spec, struct error *error)
 {
     const struct gpus *gpus = &spec->gpus;
@@ -63,7 +72,7 @@ static int add_cards(struct spec *spec, struct error *error)
             return fail_as(error, "not_found", "there is no GPU %s; see `nvidia-smi -L`", path);
         if (!exists || !(is_chosen || gpus->all || added < gpus->count))
             continue;
-        if (apply_device(spec, path, error) < 0)
+        if (add_device(spec, path, error) < 0)
             return -1;
         added++;
     }
@@ -83,7 +92,7 @@ static int add_control_devices(struct spec *spec, struct error *error)
         if (access(paths[i], F_OK) < 0)
             return fail_as(error, "not_found", "CUDA needs %s; run `nvidia-modprobe -u -c 0`",
                            paths[i]);
-        if (apply_device(spec, paths[i], error) < 0)
+        if (add_device(spec, paths[i], error) < 0)
             return -1;
     }
     return 0;

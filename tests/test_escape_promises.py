@@ -23,6 +23,8 @@ SWAPS = [
     "test_links_in_an_image_lead_no_mount_or_write_outside",
     "test_a_source_that_a_sandbox_swapped_for_a_link_is_refused_on_resume",
     "test_a_link_that_its_own_volume_hides_leaves_no_store_uncovered",
+    "test_a_link_that_a_later_volume_changes_leads_no_read_only_mount_astray",
+    "test_a_link_that_a_sandbox_left_for_a_system_folder_is_refused_on_resume",
     "test_a_path_that_changes_while_it_is_checked_leads_nowhere",
 ]
 LOOKS = [

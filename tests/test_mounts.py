@@ -2,6 +2,7 @@
 
 import io
 import os
+import stat
 import tarfile
 
 import pytest
@@ -312,3 +313,52 @@ def test_the_store_is_covered_in_the_host_image(hutch):
     done = hutch.host(*in_namespace, "-", *run, env={"HUTCH_HOME": "/usr/local/store"})
     assert sorted(done.stdout.split()) == ["/usr/local/beside", "/usr/local/store"]
     assert list((folder / "store").iterdir())
+
+
+def test_a_link_that_a_later_volume_changes_leads_no_read_only_mount_astray(hutch):
+    project = hutch.folder({"guarded/file": ""})
+    cache = hutch.folder({"pip/file": ""})
+    (project / "cache").symlink_to("/l")
+    (cache / "pip/cache").symlink_to("/l")
+    store = busybox_image(hutch, {"x/any": ".", "l/pip": "/x", "w": "/l/pip"})
+    options = ["--image", "tiny", "-v", f"{project}:/w", "-v", f"{project}/guarded:/w/guarded:ro"]
+    remove = "rm /x/guarded/file"
+    assert "Read-only" in sh(store, remove, *options, status=1).stderr
+    refused = sh(store, remove, *options, "-v", f"{cache}:/w/cache", status=125)
+    assert "leads elsewhere" in refused.stderr
+
+
+def test_volumes_within_volumes_follow_the_links_that_images_have(hutch):
+    project = hutch.folder({"guarded/file": "text"})
+    store = busybox_image(hutch, {"run/any": ".", "var/run": "../run"})
+    options = ["--image", "tiny", "-v", f"{project}:/var/run/p:overlay", "--tmpfs", "/var/run/p/a"]
+    options += ["-v", f"{project}/guarded:/var/run/p/b:ro"]
+    assert sh(store, "cat /run/p/b/file", *options).stdout == "text"
+
+
+@pytest.mark.parametrize("name", ["proc", "dev", "sys"])
+def test_a_link_that_a_sandbox_left_for_a_system_folder_is_refused_on_resume(hutch, name):
+    """A volume could turn it, and give the supervisor other processes to watch and to kill."""
+    box = hutch.start("--image", "host", "--policy", "nested")
+    # A namespace without the mount, from which the old root is still in reach.
+    script = (
+        "import ctypes, os; libc = ctypes.CDLL(None); old = os.open('/', os.O_PATH); "
+        "assert libc.unshare(0x10020000) == 0; "  # CLONE_NEWUSER | CLONE_NEWNS
+        "assert libc.mount(b'/usr', b'/mnt', None, 0x5000, None) == 0; "  # MS_BIND | MS_REC
+        "assert libc.pivot_root(b'/mnt', b'/mnt') == 0 and libc.umount2(b'/', 2) == 0; "
+        f"os.fchdir(old); os.rmdir('{name}'); os.symlink('mnt', '{name}')"
+    )
+    box.out(f'python3 -c "{script}"')
+    hutch("stop", box.name)
+    assert f"/{name} has become a link" in hutch("resume", box.name, status=125).stderr
+
+
+def test_a_device_that_was_swapped_for_a_link_is_refused_on_resume(caller):
+    hutch = caller("root", debian=False)
+    node = hutch.folder() / "node"
+    os.mknod(node, stat.S_IFCHR | 0o666, os.stat("/dev/null").st_rdev)
+    box = hutch.start("--image", "host", "--device", f"{node}:/dev/given")
+    hutch("stop", box.name)
+    node.unlink()
+    node.symlink_to("/dev/zero")
+    assert "now leads through a link" in hutch("resume", box.name, status=125).stderr
