@@ -14,6 +14,7 @@ static bool is_raw;
 
 static struct {
     struct watch watch;
+    sigset_t taken;
     void (*handle)(void *owner, int signal);
 } signals;
 
@@ -97,6 +98,18 @@ int console_take_signals(void (*handle)(void *owner, int signal), void *owner, s
     if (fd < 0)
         return fail_errno(error, "cannot watch for signals");
     signals.handle = handle;
+    signals.taken = set;
     watch_start(&signals.watch, fd, EPOLLIN, on_signal, owner);
     return 0;
+}
+
+void console_release_signals(void)
+{
+    if (is_raw || !watch_is_open(&signals.watch))
+        return;
+    /* Those that came before were meant for the command. */
+    struct signalfd_siginfo earlier;
+    while (read(signals.watch.fd, &earlier, sizeof(earlier)) > 0)
+        continue;
+    sigprocmask(SIG_UNBLOCK, &signals.taken, NULL);
 }

@@ -20,6 +20,9 @@ void console_restore(void);
  * the event loop. After SIGTSTP hutch stops, and SIGCONT is handed over when it goes on. Call it
  * before any thread is started. */
 int console_take_signals(void (*handle)(void *owner, int signal), void *owner, struct error *error);
+/* Once the command has ended: lets those signals act on hutch again, unless that could leave the
+ * terminal raw. */
+void console_release_signals(void);
 
 /* Flags that Docker's users type by habit, and that ask for what hutch does anyway. */
 #define HABIT_FLAGS                                                                       \

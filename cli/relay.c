@@ -266,6 +266,8 @@ void relay_resize(const struct relay *relay)
 
 int relay_finish(struct relay *relay, struct error *error)
 {
+    /* The last output may wait for ever for a reader that does not read. */
+    console_release_signals();
     struct outcome outcome = relay->copier ? finish_copier(relay) : finish_pumps(relay);
     close_ends(relay);
     console_restore();

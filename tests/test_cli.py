@@ -263,6 +263,20 @@ def test_ctrl_z_on_run_pauses_the_sandbox_with_its_supervisor(hutch):
     assert (states[name], run.returncode) == ("paused", 0)
 
 
+@pytest.mark.parametrize("way", ["run", "exec"])
+def test_a_signal_ends_hutch_while_its_last_output_waits_for_a_reader(hutch, box, way):
+    words = ["run"] if way == "run" else ["exec", box.name]
+    with hutch.popen(*words, "--", "yes", stdout=subprocess.PIPE) as process:
+        process.stdout.read(1 << 20)
+
+        def ends_on_a_signal():
+            process.terminate()  # the first goes to the command
+            return process.poll() is not None
+
+        wait_until(ends_on_a_signal)
+    assert process.returncode in (-signal.SIGTERM, 128 + signal.SIGTERM)
+
+
 def test_docker_habits_get_a_hint(hutch, box):
     assert "--image debian" in hutch("run", "-it", "debian", "bash", status=127).stderr
     assert "--image python:3.12" in hutch("run", "python:3.12", "python", status=127).stderr
