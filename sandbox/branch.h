@@ -19,6 +19,7 @@ struct capture {
     cJSON *shells;
     bool measures;
     uint64_t bytes; /* of the root's changes, if it measures */
+    bool has_heirs; /* a fork's children use all its layers */
 };
 
 #define AUTO_CAPTURE __attribute__((cleanup(capture_close)))

@@ -213,7 +213,11 @@ void capture_close(struct capture *capture)
     if (!capture->store)
         return;
     close_fd(&capture->copies);
-    work_finish(capture->store, &capture->work, -1); /* -1 keeps it off a reply's stderr */
+    /* Looking for unused layers reads every sandbox's record. -1 keeps a failure off stderr. */
+    if (capture->has_heirs)
+        work_end(capture->store, &capture->work, &(struct error){0});
+    else
+        work_finish(capture->store, &capture->work, -1);
     spec_free(&capture->spec);
     image_free(&capture->image);
     strings_free(&capture->layers);

@@ -139,6 +139,7 @@ cJSON *sandbox_fork(const struct store *store, const struct record *record,
             return NULL;
         }
     }
+    capture.has_heirs = true;
     cJSON *result = cJSON_CreateObject();
     cJSON *children = cJSON_AddArrayToObject(result, "children");
     for (size_t i = 0; i < started.count; i++) {
