@@ -32,4 +32,4 @@ int fresh_folder(const char *name);
 cJSON *require_json(const char *text, size_t size);
 void require_printable_as_json(const cJSON *json);
 /* host_names.c */
-void check_hosts(char *text);
+void check_names(char *text);

@@ -77,7 +77,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     AUTO_FREE char *text = text_of(data, size);
     check_proc(data, size);
     check_probe(data, size);
-    check_hosts(text);
+    check_names(text);
     check_ids(text);
     check_proxies(text);
     field_number(text, "anon", 10);

@@ -29,7 +29,7 @@ static void on_found(void *text, const struct addresses *found, const char *fail
     require(found->count == 0 ? failure != NULL : strcasestr(text, "pkg.example") != NULL);
 }
 
-void check_hosts(char *text)
+void check_names(char *text)
 {
     require(hosts_file || resolver_start(&(struct error){0}) == 0);
     buffer_truncate(hosts_file, 0);
