@@ -160,9 +160,15 @@ pid_t spawn_sharing_memory(int (*start)(void *), void *argument, int flags, int 
 pid_t fork_tied(void);
 /* Waits for a child and returns its exit_code_of. */
 int wait_for_child(pid_t pid);
+/* The same after a SIGKILL. It does not wait for a child that it could not signal. */
+int kill_child(pid_t pid);
 int pidfd_of(pid_t pid);
 /* Takes a pidfd or a descriptor of /proc/PID. */
 int pidfd_signal(int pidfd, int signal);
+/* The calling process's effective set, as a bit for each capability. */
+int read_capabilities(uint64_t *held);
+/* False if the kernel does not say, so no protection may depend on it. */
+bool has_capability(int capability);
 uint64_t random_number(void);
 
 /* ---- thread.c ---- */

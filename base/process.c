@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <limits.h>
+#include <linux/capability.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdalign.h>
@@ -108,6 +109,11 @@ int wait_for_child(pid_t pid)
     return TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) < 0 ? -1 : exit_code_of(status);
 }
 
+int kill_child(pid_t pid)
+{
+    return kill(pid, SIGKILL) < 0 ? -1 : wait_for_child(pid);
+}
+
 int pidfd_of(pid_t pid)
 {
     return (int)syscall(SYS_pidfd_open, pid, 0);
@@ -116,6 +122,22 @@ int pidfd_of(pid_t pid)
 int pidfd_signal(int pidfd, int signal)
 {
     return (int)syscall(SYS_pidfd_send_signal, pidfd, signal, NULL, 0);
+}
+
+int read_capabilities(uint64_t *held)
+{
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {0};
+    if (syscall(SYS_capget, &header, sets) < 0)
+        return -1;
+    *held = (uint64_t)sets[1].effective << 32 | sets[0].effective;
+    return 0;
+}
+
+bool has_capability(int capability)
+{
+    uint64_t held = 0;
+    return read_capabilities(&held) == 0 && (held >> capability & 1);
 }
 
 uint64_t random_number(void)

@@ -156,17 +156,11 @@ _Noreturn static void run_scanner(const struct disk_watch *disk, int reports)
     }
 }
 
-static void end_scanner(pid_t child)
-{
-    kill(child, SIGKILL);
-    wait_for_child(child);
-}
-
 void disk_watch_stop(struct disk_watch *disk)
 {
     timer_stop(&disk->restart);
     if (watch_is_open(&disk->reports))
-        end_scanner(disk->scanner);
+        kill_child(disk->scanner);
     watch_close(&disk->reports);
 }
 
@@ -222,7 +216,7 @@ int disk_watch_start(struct disk_watch *disk, struct error *error)
     if (read_full(reports, &first, sizeof(first)) != sizeof(first))
         first.failure = ESRCH;
     if (first.failure) {
-        end_scanner(disk->scanner);
+        kill_child(disk->scanner);
         errno = first.failure;
         return fail_errno(error, "cannot enforce --disk: cannot join the sandbox's user namespace");
     }

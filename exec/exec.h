@@ -88,7 +88,7 @@ size_t kill_command(const struct channel *channel, uint32_t id, pid_t spared);
 int pipe_bridge(int pipe, bool is_input, struct error *error);
 /* Like close_fd on each of at most MAX_PASSED_FDS, but in a thread. */
 void close_pipes(int *fds, size_t count);
-/* Safe to ask of any pipe. */
+/* Safe to ask of any pipe. True also if it cannot tell, so that no output is dropped. */
 bool has_unread(int fd);
 
 /* ---- stall.c ---- */

@@ -48,7 +48,7 @@ static bool await_output(int pipe, int socket)
 bool has_unread(int fd)
 {
     struct pollfd wait = {fd, POLLIN};
-    return poll(&wait, 1, 0) > 0 && (wait.revents & POLLIN);
+    return TEMP_FAILURE_RETRY(poll(&wait, 1, 0)) < 0 || (wait.revents & POLLIN);
 }
 
 static void *carry_output(void *argument)

@@ -3,7 +3,6 @@
 
 #include <errno.h>
 #include <poll.h>
-#include <signal.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -19,8 +18,7 @@ struct port_traffic forwarder_traffic(const struct forwarder *forwarder)
 
 static void end_helper(struct forwarder *forwarder)
 {
-    kill(forwarder->pid, SIGKILL);
-    wait_for_child(forwarder->pid);
+    kill_child(forwarder->pid);
     forwarder->earlier = forwarder_traffic(forwarder);
     watch_close(&forwarder->channel);
     close_fd(&forwarder->counters);

@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #define CAPABILITY_BITS 64
+#define FILE_CAPABILITIES (1U << CAP_CHOWN | 1U << CAP_DAC_OVERRIDE | 1U << CAP_FOWNER)
 
 /* Allocates nothing: it may run in a bare clone of a supervisor whose threads held malloc's lock.
  */
@@ -130,32 +131,22 @@ int lockdown_enter(const struct lockdown *lockdown, const struct identity *ident
     return 0;
 }
 
-bool has_capability(int capability)
-{
-    cap_t own = cap_get_proc();
-    cap_flag_value_t value = CAP_CLEAR;
-    cap_get_flag(own, capability, CAP_EFFECTIVE, &value);
-    cap_free(own);
-    return value == CAP_SET;
-}
-
 uint64_t confined_capabilities(uint64_t granted)
 {
-    static const cap_value_t for_files[] = {CAP_CHOWN, CAP_DAC_OVERRIDE, CAP_FOWNER};
     uint64_t held = 0;
-    for (size_t i = 0; i < COUNT(for_files); i++)
-        if (has_capability(for_files[i]))
-            held |= UINT64_C(1) << for_files[i];
-    return granted & held;
+    return read_capabilities(&held) < 0 ? 0 : granted & held & FILE_CAPABILITIES;
 }
 
 int lockdown_shed_privilege(const struct lockdown *lockdown, struct error *error)
 {
-    uint64_t kept = confined_capabilities(lockdown->capabilities);
+    uint64_t held = 0;
+    if (read_capabilities(&held) < 0)
+        return fail_errno(error, "cannot read the capabilities");
+    uint64_t kept = lockdown->capabilities & held & FILE_CAPABILITIES;
     /* This alone keeps exec from giving root the bounding set, which not every root can shrink. */
     if (prctl(PR_SET_NO_NEW_PRIVS, 1L, 0L, 0L, 0L) < 0)
         return fail_errno(error, "cannot forbid new privileges");
-    if (has_capability(CAP_SETPCAP) && bound_capabilities(kept, error) < 0)
+    if ((held >> CAP_SETPCAP & 1) && bound_capabilities(kept, error) < 0)
         return -1;
     return hold_capabilities(kept, error);
 }

@@ -61,8 +61,6 @@ void capability_names(uint64_t set, struct strings *names);
 /* Init, before its exec. It has no id inside yet, so exec would not take it for root, and would
  * drop its capabilities. */
 int lockdown_carry_capabilities(struct error *error);
-/* In the calling process's effective set. */
-bool has_capability(int capability);
 /* Those of a policy's capabilities that the caller has and that concern files, which Landlock
  * bounds. */
 uint64_t confined_capabilities(uint64_t granted);

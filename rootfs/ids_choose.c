@@ -8,7 +8,6 @@
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 /* Above what useradd and systemd hand out, and below 2^31, where programs begin to break. */
@@ -85,14 +84,6 @@ static bool find_range_for_root(const char *file, uint32_t *first)
         if (!subids_overlap(buffer_text(&text), *first))
             return true;
     return false;
-}
-
-static bool has_capability(int capability)
-{
-    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
-    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {0};
-    return syscall(SYS_capget, &header, sets) == 0 &&
-           (sets[CAP_TO_INDEX(capability)].effective & CAP_TO_MASK(capability));
 }
 
 /* What the kernel asks of whoever idmaps a mount of one of the host's filesystems. */

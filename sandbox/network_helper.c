@@ -6,7 +6,6 @@
 
 #include <errno.h>
 #include <poll.h>
-#include <signal.h>
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
@@ -128,8 +127,7 @@ static void on_rested(void *owner)
 static int end_process(struct net_helper *helper)
 {
     /* It is our child, and not yet reaped, so the pid is still its own. */
-    kill(helper->pid, SIGKILL);
-    int status = wait_for_child(helper->pid);
+    int status = kill_child(helper->pid);
     helper->pid = 0;
     timer_stop(&helper->rest);
     catch_up(helper);

@@ -21,10 +21,8 @@ struct worker {
 static void close_worker(struct task *task)
 {
     struct worker *worker = (struct worker *)task;
-    if (worker->helper > 0) {
-        kill(worker->helper, SIGKILL);
-        wait_for_child(worker->helper);
-    }
+    if (worker->helper > 0)
+        kill_child(worker->helper);
     watch_close(&worker->helper_ended);
     if (worker->request)
         request_fail_stopped(worker->request);

@@ -39,6 +39,8 @@ TRIALS = {
     "confined, many options": MANY,
 }
 OF_CGROUPS = ("command cgroups", "command limits", "command filters")
+# Where hutch cannot tell whether the sandbox has the host's root, it guards /proc as if so.
+EXTRA_GUARD = re.compile(r"/proc/\S+ ro,")
 BETTER_FEWER, BETTER_MORE = ("capabilities", "variables"), ("own namespaces",)
 
 
@@ -159,6 +161,7 @@ class Trial:
         excused = OF_CGROUPS if "not a hard limit here" in errors else ()
         for what, seen in (self.seen | self.seen_of_helper).items():
             wanted, got = Counter(self.sound[what]), Counter(seen)
+            got -= Counter(filter(EXTRA_GUARD.match, (got - wanted).elements()))
             is_safe = (got <= wanted or what.endswith(BETTER_MORE)) and (
                 got >= wanted or what.endswith(BETTER_FEWER)
             )

@@ -39,6 +39,11 @@ def test_as_root_a_call_that_fails_takes_no_protection_away():
     assert soak("faults --caller=root", "--only", only)("failed calls") >= 10
 
 
+def test_as_root_a_question_that_fails_is_not_taken_for_a_no():
+    only = r"confined, .* capget\(.*ENOMEM|many options.* \(run\) (poll|kill)\(\) #[12], EPERM"
+    assert soak("faults --caller=root", "--only", only)("failed calls") >= 6
+
+
 def test_as_root_a_kill_leaves_nothing_and_loses_nothing():
     only = r"(cp|snapshot): .* (linkat|renameat2?|syncfs)\("
     assert (

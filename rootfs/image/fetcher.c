@@ -253,7 +253,7 @@ int fetcher_answer(const struct fetcher *fetcher, size_t *ticket, struct error *
 
 void fetcher_stop(struct fetcher *fetcher)
 {
-    if (fetcher->pid > 0 && kill(fetcher->pid, SIGKILL) == 0)
-        wait_for_child(fetcher->pid);
+    if (fetcher->pid > 0)
+        kill_child(fetcher->pid);
     close_fd(&fetcher->socket);
 }
