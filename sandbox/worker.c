@@ -2,7 +2,6 @@
  * a helper on the host. Runs in the supervisor, which so opens no path that a sandbox chose. */
 #include "sandbox/supervisor.h"
 
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>

@@ -39,8 +39,8 @@ TRIALS = {
     "confined, many options": MANY,
 }
 OF_CGROUPS = ("command cgroups", "command limits", "command filters")
-# Where hutch cannot tell whether the sandbox has the host's root, it guards /proc as if so.
-EXTRA_GUARD = re.compile(r"/proc/\S+ ro,")
+# Where hutch cannot tell whether the sandbox has the host's root, it guards more, as if so.
+EXTRA_GUARD = re.compile(r"/(proc|sys)/\S+ ro,")
 BETTER_FEWER, BETTER_MORE = ("capabilities", "variables"), ("own namespaces",)
 
 

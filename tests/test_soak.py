@@ -40,7 +40,7 @@ def test_as_root_a_call_that_fails_takes_no_protection_away():
 
 
 def test_as_root_a_question_that_fails_is_not_taken_for_a_no():
-    only = r"confined, .* capget\(.*ENOMEM|many options.* \(run\) (poll|kill)\(\) #[12], EPERM"
+    only = r"confined, .* capget\(.*ENOMEM|many options.* \(run\) kill\(\) #[12], EPERM"
     assert soak("faults --caller=root", "--only", only)("failed calls") >= 6
 
 
