@@ -228,6 +228,9 @@ def bench_memory(hutch: str, gigabytes: float) -> None:
         own = sum(field(path / "smaps_rollup", "Pss_Anon") for path in sandbox.processes()) / 1024
         report("  without their programs' pages", "which all sandboxes share", own, None, " MiB")
         report("  wake-ups", f"in {IDLE_SECONDS} s", context_switches(sandbox) - switches, 0, "")
+        with started(hutch) as other:
+            other.run("echo hi")
+            report("  beside one other sandbox", "PSS", sandbox.pss() / MIB, 1, " MiB")
 
         replies = []
         flood = threading.Thread(
