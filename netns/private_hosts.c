@@ -95,11 +95,15 @@ int hosts_update(int file, const struct roster *roster)
     AUTO_BUFFER struct buffer content = {.limit = MAX_HOSTS_SIZE};
     if (lseek(file, 0, SEEK_SET) < 0 || buffer_read_all(&content, file) < 0)
         return -1;
+    /* Before the review: an edit may have taken the newline from a line of ours. */
+    if (content.size > 0 && content.data[content.size - 1] != '\n') {
+        if (write_at(file, "\n", 1, (off_t)content.size) < 0)
+            return -1;
+        content.limit++;
+        buffer_append(&content, "\n", 1);
+    }
     struct update update = {.file = file, .roster = roster, .end = (off_t)content.size};
     if (review_lines(&update, &content) < 0)
-        return -1;
-    if (content.size > 0 && content.data[content.size - 1] != '\n' &&
-        write_at(file, "\n", 1, update.end++) < 0)
         return -1;
     for (unsigned i = FIRST_SEAT; i < SEATS; i++)
         if (roster->holders[i] && !update.is_listed[i] && add_line(&update, i) < 0)

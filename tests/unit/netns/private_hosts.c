@@ -59,9 +59,27 @@ static void through_any_joins_and_leaves_the_lines_are_right_and_never_move(void
     }
 }
 
+static void a_member_that_left_is_unnamed_though_its_line_lost_its_newline(void **state)
+{
+    (void)state;
+    AUTO_CLOSE int file = memfd_create("hosts", MFD_CLOEXEC);
+    AUTO_FREE struct roster *roster = xcalloc(1, sizeof(*roster));
+    roster->seats[FIRST_SEAT] = (struct seat){"gone", "gone"};
+    roster->holders[FIRST_SEAT] = 1;
+    assert_int_equal(hosts_update(file, roster), 0);
+    assert_int_equal(ftruncate(file, lseek(file, 0, SEEK_END) - 1), 0);
+
+    roster->holders[FIRST_SEAT] = 0;
+    assert_int_equal(hosts_update(file, roster), 0);
+    AUTO_BUFFER struct buffer content = {0};
+    assert_int_equal(lseek(file, 0, SEEK_SET) | buffer_read_all(&content, file), 0);
+    assert_int_equal(find_line(&content, "gone"), -1);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_member_that_left_is_unnamed_though_its_line_lost_its_newline),
         cmocka_unit_test(through_any_joins_and_leaves_the_lines_are_right_and_never_move),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
