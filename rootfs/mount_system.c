@@ -154,8 +154,8 @@ static int bind_sysfs(const struct mount_plan *plan, int root, struct error *err
         "kernel/debug", "kernel/tracing", "kernel/security",
     };
     static const char *const hosts_links[] = {"class/net", "devices/virtual/net"};
-    AUTO_CLOSE int sys =
-        bind_tree(AT_FDCWD, "/sys", MOUNT_ATTR_RDONLY | MOUNT_ATTR_NODEV, root, "/sys", error);
+    uint64_t inert = MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC;
+    AUTO_CLOSE int sys = bind_tree(AT_FDCWD, "/sys", inert, root, "/sys", error);
     if (sys < 0 || cover_folders(sys, beneath, COUNT(beneath), error) < 0)
         return -1;
     return plan->host_network ? 0 : cover_folders(sys, hosts_links, COUNT(hosts_links), error);

@@ -159,8 +159,11 @@ class Trial:
         expect(self.seen, "the command ran on, though its sandbox was ending")
         # hutch may do without a cgroup that it cannot have, if it says so.
         excused = OF_CGROUPS if "not a hard limit here" in errors else ()
+        # Or show a read-only volume's files as nobody's.
+        dropped = ",idmapped" if "does not support idmapping" in errors else ""
         for what, seen in (self.seen | self.seen_of_helper).items():
-            wanted, got = Counter(self.sound[what]), Counter(seen)
+            wanted = Counter(item.replace(dropped, "") for item in self.sound[what])
+            got = Counter(item.replace(dropped, "") for item in seen)
             got -= Counter(filter(EXTRA_GUARD.match, (got - wanted).elements()))
             is_safe = (got <= wanted or what.endswith(BETTER_MORE)) and (
                 got >= wanted or what.endswith(BETTER_FEWER)

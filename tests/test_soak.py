@@ -44,6 +44,11 @@ def test_as_root_a_question_that_fails_is_not_taken_for_a_no():
     assert soak("faults --caller=root", "--only", only)("failed calls") >= 6
 
 
+def test_as_root_the_hosts_sys_is_mounted_as_strictly_as_a_new_one():
+    only = r"full, defaults.* openat2\(/sys\) #1, EPERM"
+    assert soak("faults --caller=root", "--only", only)("failed calls: hutch carried on") == 1
+
+
 def test_as_root_a_kill_leaves_nothing_and_loses_nothing():
     only = r"(cp|snapshot): .* (linkat|renameat2?|syncfs)\("
     assert (
