@@ -15,7 +15,7 @@ from collections.abc import Mapping, Sequence
 from hutch.errors import UnsupportedError
 from hutch.sandbox import Sandbox
 from hutch.tools._kit import Kit
-from hutch.tools._parts import pip_part
+from hutch.tools._parts import WHEELS_ONLY, pip_part
 
 _PACKAGES = ("openhands-agent-server", "openhands-sdk", "openhands-tools")
 _OLDEST_PYTHON = (3, 12)
@@ -74,7 +74,8 @@ def _install(kit: Kit, version: str) -> str:
             f"the agent server needs Python 3.12, and the image `debian` has {python.version}; run "
             "`hutch image bootstrap --suite trixie` and `hutch tools clear`, or give a server_image"
         )
-    requirements = [f"{package}=={version}" for package in _PACKAGES]
+    forms = [WHEELS_ONLY, "--no-binary=func-timeout"]  # pure Python, with no wheel
+    requirements = [*forms, *(f"{package}=={version}" for package in _PACKAGES)]
     return kit.install(pip_part("agent-server", requirements, python, then=_FIRST_IMPORT))
 
 

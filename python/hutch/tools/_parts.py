@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-# Among requirements. The installer cannot build for another Python, but can pick an older release.
+# Among requirements. The installer has no compiler, but can pick an older release.
 WHEELS_ONLY = "--only-binary=:all:"
 
 _MACHINE = os.uname().machine

@@ -6,7 +6,7 @@ from types import NoneType
 from hutch.errors import InvalidArgumentError
 from hutch.results import Json
 from hutch.tools._kit import Kit, Start
-from hutch.tools._parts import Part, pip_part
+from hutch.tools._parts import WHEELS_ONLY, Part, pip_part
 
 MEMBERS = {"url": str, "actions": str, "nodes": bool, "screenshots": str, "downloads": str}
 
@@ -18,7 +18,7 @@ _SECONDS = 100
 
 def prepare(kit: Kit, request: Json) -> Start:
     chromium = kit.install(CHROMIUM)
-    packages = kit.install(pip_part("browsergym", _REQUIREMENTS, kit.own_python))
+    packages = kit.install(pip_part("browsergym", [WHEELS_ONLY, *_REQUIREMENTS], kit.own_python))
     env = {
         "PLAYWRIGHT_NODEJS_PATH": f"{chromium}/node",
         "HUTCH_NODE": f"{packages}/playwright/driver/node",

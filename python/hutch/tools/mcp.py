@@ -6,7 +6,7 @@ import json
 from hutch.errors import InvalidArgumentError
 from hutch.results import Json
 from hutch.tools._kit import Kit, Start
-from hutch.tools._parts import UV, Part, Python, pip_part
+from hutch.tools._parts import UV, WHEELS_ONLY, Part, Python, pip_part
 from hutch.tools._request import check_members, check_variables
 
 MEMBERS = {"server": dict, "action": str, "tool": str, "arguments": dict}
@@ -14,7 +14,7 @@ MEMBERS = {"server": dict, "action": str, "tool": str, "arguments": dict}
 
 def _fetch_part(python: Python) -> Part:
     """Every OpenHands conversation asks for this server, so it is not left to each one's uvx."""
-    return pip_part("mcp-fetch", ["mcp-server-fetch", "mcp<2"], python)
+    return pip_part("mcp-fetch", [WHEELS_ONLY, "mcp-server-fetch", "mcp<2"], python)
 
 
 ON_DEMAND = {"fetch": _fetch_part}

@@ -39,7 +39,7 @@ ON_DEMAND = {
 
 
 def prepare(kit: Kit, request: Json) -> Start:
-    return Start([kit.install(pip_part("zmq", ["pyzmq>=26,<28"], kit.own_python))])
+    return Start([kit.install(pip_part("zmq", [WHEELS_ONLY, "pyzmq>=26,<28"], kit.own_python))])
 
 
 def _is_png(text: object) -> bool:

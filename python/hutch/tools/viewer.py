@@ -2,14 +2,15 @@
 
 from hutch.results import Json
 from hutch.tools._kit import Kit, Start
-from hutch.tools._parts import pip_part
+from hutch.tools._parts import WHEELS_ONLY, pip_part
 from hutch.tools._serving import ask_server, check_request, shares_hosts_network
 
 MEMBERS = {"port": int, "token": str}
 
 
 def prepare(kit: Kit, request: Json) -> Start:
-    return Start([kit.install(pip_part("viewer", ["pypdfium2>=5,<6", "pillow"], kit.own_python))])
+    requirements = [WHEELS_ONLY, "pypdfium2>=5,<6", "pillow"]
+    return Start([kit.install(pip_part("viewer", requirements, kit.own_python))])
 
 
 def call(kit: Kit, request: Json) -> Json:
