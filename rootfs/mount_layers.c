@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #define WARNED_OF_COPIES "warned-of-copies" /* in the store */
+#define UNFINISHED_LAYER "unfinished"       /* in a sandbox's folder */
 
 /* Gives a new entry to `owner` (ids as the sandbox sees them), with a mode that ignores umask. */
 static int adopt(const struct id_map *ids, int dir, const char *name, const struct stat *owner)
@@ -23,13 +24,15 @@ static int adopt(const struct id_map *ids, int dir, const char *name, const stru
     return fchmodat(dir, name, owner->st_mode & 07777, 0);
 }
 
+/* It gets its name last, or a kill would leave a layer that the sandbox cannot enter. */
 static int make_layer(const struct id_map *ids, int dir, const char *name, const struct stat *like,
                       struct error *error)
 {
-    int result = mkdirat(dir, name, 0700);
-    if (result < 0 && errno == EEXIST)
+    if (faccessat(dir, name, F_OK, 0) == 0)
         return 0;
-    if (result < 0 || adopt(ids, dir, name, like) < 0)
+    if (errno != ENOENT || (mkdirat(dir, UNFINISHED_LAYER, 0700) < 0 && errno != EEXIST) ||
+        adopt(ids, dir, UNFINISHED_LAYER, like) < 0 ||
+        renameat(dir, UNFINISHED_LAYER, dir, name) < 0)
         return fail_errno(error, "cannot make the layer %s in the store", name);
     return 0;
 }

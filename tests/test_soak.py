@@ -59,6 +59,11 @@ def test_as_root_a_kill_leaves_nothing_and_loses_nothing():
     )
 
 
+def test_as_root_a_child_that_is_killed_while_its_layers_are_made_can_be_resumed():
+    only = r"hutch's child .* fch(own|mod)at\(sandboxes/child\)"
+    assert soak("kills --caller=root --story=fork --count=4", "--only", only)("kills") >= 4
+
+
 def test_as_root_a_kill_of_the_keeper_while_it_ends_a_sandbox_leaves_no_process():
     keeper = r"hutch-init \(run\.\d+\) (kill|pidfd_send_signal|shutdown|waitid)\(.* #1$"
     done = soak("kills --caller=root --story=run_confined --count=4", "--only", keeper)
