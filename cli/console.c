@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 static struct termios saved_modes;
-static bool is_raw;
+static volatile sig_atomic_t is_raw;
 
 static struct {
     struct watch watch;
@@ -54,6 +54,7 @@ void console_make_raw(void)
         return;
     struct termios raw = saved_modes;
     cfmakeraw(&raw);
+    is_raw = true; /* first, for a signal's handler */
     is_raw = tcsetattr(STDIN_FILENO, TCSADRAIN, &raw) == 0;
 }
 
@@ -101,6 +102,17 @@ int console_take_signals(void (*handle)(void *owner, int signal), void *owner, s
     signals.taken = set;
     watch_start(&signals.watch, fd, EPOLLIN, on_signal, owner);
     return 0;
+}
+
+void console_handle_at_once(int signal, void (*handle)(int signal))
+{
+    if (!sigismember(&signals.taken, signal))
+        return;
+    sigset_t set;
+    sigemptyset(&set);
+    sigaddset(&set, signal);
+    sigaction(signal, &(struct sigaction){.sa_handler = handle}, NULL);
+    sigprocmask(SIG_UNBLOCK, &set, NULL);
 }
 
 void console_release_signals(void)

@@ -20,6 +20,8 @@ void console_restore(void);
  * the event loop. After SIGTSTP hutch stops, and SIGCONT is handed over when it goes on. Call it
  * before any thread is started. */
 int console_take_signals(void (*handle)(void *owner, int signal), void *owner, struct error *error);
+/* Gives one of those signals to a handler that interrupts whatever hutch is doing. */
+void console_handle_at_once(int signal, void (*handle)(int signal));
 /* Once the command has ended: lets those signals act on hutch again, unless that could leave the
  * terminal raw. */
 void console_release_signals(void);

@@ -50,6 +50,14 @@ static _Noreturn void leave(int signal)
     _exit(128 + signal);
 }
 
+/* Through a handler, since hutch may be waiting for its output's reader and not in its loop. */
+static void leave_on_signals(void)
+{
+    static const int endings[] = {SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2};
+    for (size_t i = 0; i < COUNT(endings); i++)
+        console_handle_at_once(endings[i], leave);
+}
+
 /* The caller's stdout may be one that does not block. */
 static int write_waiting(const char *data, size_t size)
 {
@@ -91,7 +99,7 @@ static void on_signal(void *owner, int signal)
         connection_notify(visit->connection, "shell.interrupt", new_params(visit),
                           &(struct error){0});
     } else if (signal != SIGWINCH && signal != SIGTSTP && signal != SIGCONT) {
-        leave(signal);
+        leave(signal); /* it was read just before its handler could run */
     } else if (visit->is_attached) {
         cJSON *params = new_params(visit);
         console_add_size(params);
@@ -214,6 +222,7 @@ static cJSON *pay_visit(struct visit *visit, const struct arguments *arguments, 
          read_text(&arguments->words, &text, error) < 0) ||
         console_take_signals(on_signal, visit, error) < 0)
         return NULL;
+    leave_on_signals();
     if (interrupts)
         return end_command(visit, error);
     if (is_person)
