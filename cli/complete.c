@@ -65,6 +65,8 @@ static void offer_value(struct completion *completion, const char *form)
 
 static void offer_flag_value(struct completion *completion, const struct flag *flag)
 {
+    if (strcmp(flag->name, "image") == 0)
+        offer(completion, IMAGE_HOST, "");
     /* These have too many choices for the help's column. */
     if (strcmp(flag->name, "net") == 0)
         offer_value(completion, "none|nat|host|private:");

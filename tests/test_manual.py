@@ -29,6 +29,7 @@ COMPLETIONS = {
     "run -it --level c": "confined",
     "run --policy nes": "nested",
     "run --image=example.org/a:": "--image=example.org/a:1",
+    "start --image ho": "host",
     "run --env-file=set": "--env-file=settings",
     "run -iv set": "settings",
     "run --name set": "set",
