@@ -16,7 +16,9 @@ while True:
 """
 
 
-def test_a_command_that_keeps_a_shells_file_busy_ends_its_sandbox(hutch, box):
+def test_a_command_that_keeps_a_shells_file_busy_ends_its_sandbox(caller):
+    hutch = caller("single", debian=False)
+    box = hutch.start("--image=host")
     box.call("file.write", path="/busy.py", content=KEEP_BUSY)
     box.out("setsid -f python3 /busy.py <&53")
     wait_until(lambda: hutch("sh", box.name, "true", status=None).returncode != 0, 120)
