@@ -192,11 +192,14 @@ def test_a_signal_ends_sh_though_nobody_reads_its_output(hutch, box, number, blo
     reader, writer = os.pipe()
     os.set_blocking(writer, blocks)
     fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, 4096)
-    with open(reader), open(writer, "w"):
-        with hutch.popen("sh", box.name, "seq 100000", stdout=writer) as process:
-            wait_until(lambda: not select.select([], [writer], [], 0)[1])
-            process.send_signal(number)
-            assert process.wait(20) == 128 + number
+    with (
+        open(reader),
+        open(writer, "w"),
+        hutch.popen("sh", box.name, "seq 100000", stdout=writer) as process,
+    ):
+        wait_until(lambda: not select.select([], [writer], [], 0)[1])
+        process.send_signal(number)
+        assert process.wait(20) == 128 + number
 
 
 def test_output_that_sh_cannot_write_is_an_error(hutch, box):
