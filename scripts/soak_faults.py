@@ -149,7 +149,8 @@ class Trial:
     def on_exec(self, pid: int, program: str) -> None:
         if program == "bash":
             self.command, self.seen = pid, {}
-            with contextlib.suppress(FileNotFoundError, ProcessLookupError, KeyError):
+            # It may be dying. If it runs on unseen, `compare` reports that.
+            with contextlib.suppress(OSError, KeyError):
                 self.seen = protections(pid)
 
     def on_accept(self, pid: int) -> None:
